@@ -1,0 +1,1 @@
+"""Adapters that hook boxmeld into detection frameworks. Each imports only its own framework."""

@@ -1,0 +1,61 @@
+"""Times contenders side by side on one thread, and prints Markdown tables."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import torch
+from llvmlite.binding import get_host_cpu_name
+
+DATA = Path(os.environ["BOXMELD_DATA"]) if os.environ.get("BOXMELD_DATA") else None
+
+
+def start(title: str, inputs: str) -> None:
+    """Goes to one thread, and says what is measured on what."""
+    torch.set_num_threads(1)
+    machine = (
+        f"{get_host_cpu_name()}, Python {platform.python_version()}, torch {torch.__version__}"
+    )
+    print(f"\n## {title}\n\n{inputs}. One thread; {machine}.\n", flush=True)
+
+
+def race(
+    contenders: Mapping[str, Callable[[], object]], rounds: int = 5, seconds: float = 0.03
+) -> dict[str, float]:
+    """Each contender's best seconds per call. They take turns, so that noise falls on all."""
+    calls, best = {}, {}
+    for name, call in contenders.items():
+        best[name] = _time(call, 1)  # this one may compile
+        calls[name] = max(1, int(seconds / _time(call, 1))) if best[name] < 10 else 0
+    for turn in range(rounds):
+        for name, call in contenders.items():
+            if calls[name] and (turn == 0 or best[name] < 1):
+                best[name] = min(best[name], _time(call, calls[name]))
+    return best
+
+
+def _time(call: Callable[[], object], times: int) -> float:
+    started = time.perf_counter()
+    for _ in range(times):
+        call()
+    return (time.perf_counter() - started) / times
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.{1 if seconds * scale < 100 else 0}f} {unit}"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.{1 if ratio < 100 else 0}f}×"
+
+
+def header(*names: str) -> None:
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

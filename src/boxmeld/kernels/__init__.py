@@ -1,0 +1,1 @@
+"""The arithmetic (`formulas`), and the back ends that run it (`cpu`, `cuda`)."""

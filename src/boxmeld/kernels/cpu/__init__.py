@@ -1,0 +1,1 @@
+"""Numba kernels. `launch` is the way in."""

@@ -1,0 +1,41 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+from llvmlite.binding import get_host_cpu_name
+
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+Jit = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+# For functions that only kernels call. Those that allocate nothing need no reference counts.
+allocating: Jit = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
+helper: Jit = numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+inline: Jit = numba.njit(no_cpython_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)
+
+
+@cache
+def compiled(function: Any, *variant: Hashable) -> Callable[..., Any]:
+    """`function` as a kernel. Pass a different `variant` for each set of argument types.
+
+    Each variant is cached under a name of its own, because processes that add to one Numba
+    cache index at once can mix up its entries. The name also covers all kernel sources, since
+    Numba notices a change only in the file of the function itself.
+    """
+    digest = hashlib.sha256(repr((variant, get_host_cpu_name())).encode())
+    folder = Path(__file__).parent
+    for source in sorted([*folder.glob("*.py"), *folder.parent.glob("*.py")]):
+        digest.update(source.read_bytes())
+    copy = FunctionType(function.__code__, function.__globals__)
+    copy.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
+    kernel = numba.njit(nogil=True, **_OPTIONS)(copy)
+    with suppress(RuntimeError):  # no writable folder: compile once per process instead
+        kernel.enable_caching()
+    return kernel

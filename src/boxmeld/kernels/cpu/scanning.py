@@ -1,0 +1,73 @@
+"""Finds the few scores over a threshold in a detector's dense output."""
+
+import numpy as np
+
+from boxmeld.kernels.cpu.arithmetic import lowest_bit
+from boxmeld.kernels.cpu.jit import helper
+from boxmeld.kernels.cpu.lanes import WIDTH, bits_of
+from boxmeld.kernels.cpu.memory import load
+
+_STRIDE = 4 * WIDTH
+
+
+def scan(scores: np.ndarray, threshold: float) -> np.ndarray:
+    hits = np.empty(len(scores), np.int64)
+    return hits[: _scan(scores, np.float32(threshold), hits)]
+
+
+def scan_head(
+    head: np.ndarray, classes: int, threshold: float, multi_label: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Boxes, scores, labels and anchors from a (4 + classes + extra, anchors) head, by anchor."""
+    size = head.shape[1]
+    dense = head.reshape(-1)[4 * size : (4 + classes) * size]
+    hits = np.empty(len(dense), np.int64)
+    hits = hits[: _scan(dense, np.float32(threshold), hits)]
+
+    # The hits come class by class; a counting sort puts them in order of anchor.
+    places = np.empty(size, np.int64)
+    for anchor in range(size):
+        places[anchor] = 0
+    start = count = 0
+    for i in range(len(hits)):
+        while hits[i] >= start + size:
+            start += size
+        places[hits[i] - start] += multi_label or places[hits[i] - start] == 0
+    for anchor in range(size):
+        places[anchor], count = count, count + places[anchor]
+
+    boxes, scores = np.empty((count, 4), np.float32), np.empty(count, np.float32)
+    labels, anchors = np.empty(count, np.int64), np.empty(count, np.int64)
+    for row in range(count):
+        scores[row] = -np.inf
+    label = 0
+    for i in range(len(hits)):
+        while hits[i] >= (label + 1) * size:
+            label += 1
+        anchor, score = hits[i] - label * size, dense[hits[i]]
+        row = places[anchor]
+        places[anchor] += multi_label
+        if score > scores[row] or score != score:
+            scores[row], labels[row], anchors[row] = score, label, anchor
+    for row in range(count):
+        for column in range(4):
+            boxes[row, column] = head[column, anchors[row]]
+    return boxes, scores, labels, anchors
+
+
+@helper
+def _scan(scores: np.ndarray, threshold: float, hits: np.ndarray) -> int:
+    """Lists the positions of scores over the threshold, and of NaN, which must be reported."""
+    count, whole = 0, len(scores) & -_STRIDE
+    for start in range(0, whole, _STRIDE):
+        over = -1
+        for offset in range(0, _STRIDE, WIDTH):
+            over ^= bits_of(threshold >= load(scores, start + offset)) << offset
+        while over:
+            hits[count] = start + lowest_bit(over)
+            count += 1
+            over &= over - 1
+    for position in range(whole, len(scores)):
+        hits[count] = position
+        count += not threshold >= scores[position]
+    return count

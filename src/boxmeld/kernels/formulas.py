@@ -1,0 +1,257 @@
+"""Every overlap, decay and fusion formula, written once.
+
+As it stands this module computes on torch tensors, with gradients. `binding` compiles the same
+text with Numba and with Triton, so it keeps to what all three share: arithmetic, tuples, the
+primitives imported below, and branches on a setting or on a tuple's length, never on data.
+
+A *box* is a row as users give it: (x1, y1, x2, y2), or rotated (cx, cy, w, h, angle).
+A *shape* is a box made ready for overlaps. It starts with its upright envelope and its area,
+which is all that a spatial index needs; a rotated one goes on with (cx, cy, w/2, h/2, cos, sin).
+"""
+
+from typing import Any
+
+from boxmeld.kernels.primitives import (
+    atan2,
+    cos,
+    divide,
+    exp,
+    floor,
+    maximum,
+    minimum,
+    sin,
+    sqrt,
+    where,
+)
+
+Real = Any  # a number, or a vector of them
+Box = Any
+Shape = Any
+
+IOU, IOS, DIOU, GIOU, CIOU, PROBIOU = range(6)
+LINEAR, GAUSSIAN = range(2)
+VOTE, AVG, MAX, BOX_AND_MODEL_AVG, ABSENT_MODEL_AWARE_AVG, OVERFLOWING_AVG, NMW = range(7)
+
+QUARTER_TURN = 1.5707963267948966
+
+
+def ratio(part: Real, whole: Real) -> Real:
+    """part / whole, for a part that is 0 whenever the whole is."""
+    return divide(part, where(whole > 0, whole, 1.0))
+
+
+def clamp(value: Real, bound: Real) -> Real:
+    return minimum(maximum(value, -bound), bound)
+
+
+def magnitude(value: Real) -> Real:
+    return maximum(value, -value)
+
+
+# Geometry
+
+
+def is_usable(box: Box, largest: Real) -> Any:
+    """False for NaN, for infinity and for numbers whose products would overflow."""
+    usable = (magnitude(box[0]) < largest) & (magnitude(box[1]) < largest)
+    usable = usable & (magnitude(box[2]) < largest) & (magnitude(box[3]) < largest)
+    return usable & (magnitude(box[len(box) - 1]) < largest)
+
+
+def is_swapped(box: Box) -> Any:
+    if len(box) == 4:
+        return (box[2] < box[0]) | (box[3] < box[1])
+    else:
+        return (box[2] < 0) | (box[3] < 0)
+
+
+def shape_of(box: Box, reach: Real) -> Shape:
+    """`reach` widens a rotated envelope, since ProbIoU is felt beyond a box's edges."""
+    if len(box) == 4:
+        return box[0], box[1], box[2], box[3], (box[2] - box[0]) * (box[3] - box[1])
+    else:
+        x, y, c, s = box[0], box[1], cos(box[4]), sin(box[4])
+        w, h = maximum(box[2], 0.0) * 0.5, maximum(box[3], 0.0) * 0.5
+        dx = (magnitude(c) * w + magnitude(s) * h) * reach
+        dy = (magnitude(s) * w + magnitude(c) * h) * reach
+        return x - dx, y - dy, x + dx, y + dy, w * h * 4.0, x, y, w, h, c, s
+
+
+def envelope_intersection(a: Shape, b: Shape) -> Real:
+    width = maximum(minimum(a[2], b[2]) - maximum(a[0], b[0]), 0.0)
+    height = maximum(minimum(a[3], b[3]) - maximum(a[1], b[1]), 0.0)
+    return width * height
+
+
+def enclosing_size(a: Shape, b: Shape) -> Any:
+    return maximum(a[2], b[2]) - minimum(a[0], b[0]), maximum(a[3], b[3]) - minimum(a[1], b[1])
+
+
+def seen_from(a: Shape, b: Shape) -> Any:
+    """The centre of rotated b, and the cosine and sine of its angle, in the axes of a."""
+    dx, dy, c, s = b[5] - a[5], b[6] - a[6], a[9], a[10]
+    return dx * c + dy * s, dy * c - dx * s, b[9] * c + b[10] * s, b[10] * c - b[9] * s
+
+
+def swept_area(x: Real, y: Real, dx: Real, dy: Real, w: Real, h: Real) -> Real:
+    """The integral of y dx along an edge that is squashed into the rectangle ±w by ±h."""
+    left, right = clamp(x, w), clamp(x + dx, w)
+    slope = divide(dy, where(magnitude(dx) > 0, dx, 1.0))
+    start, end = y + (left - x) * slope, y + (right - x) * slope
+    low, high = minimum(start, end), maximum(start, end)
+    bottom, top = clamp(low, h), clamp(high, h)
+    above = maximum(high - maximum(low, h), 0.0)
+    below = maximum(minimum(high, -h) - low, 0.0)
+    mean = ratio((top - bottom) * (top + bottom) * 0.5 + (above - below) * h, high - low)
+    return (right - left) * where(high > low, mean, top)
+
+
+def polygon_intersection(a: Shape, b: Shape) -> Real:
+    """The area inside b's outline once it is squashed into a (Green's theorem).
+
+    No corner is classed as in or out, so shared edges and equal boxes are no special case.
+    """
+    x, y, c, s = seen_from(a, b)
+    w, h = a[7], a[8]
+    ux, uy, vx, vy = c * b[7], s * b[7], -s * b[8], c * b[8]
+    area = -(
+        swept_area(x - ux - vx, y - uy - vy, ux + ux, uy + uy, w, h)
+        + swept_area(x + ux - vx, y + uy - vy, vx + vx, vy + vy, w, h)
+        + swept_area(x + ux + vx, y + uy + vy, -ux - ux, -uy - uy, w, h)
+        + swept_area(x - ux + vx, y - uy + vy, -vx - vx, -vy - vy, w, h)
+    )
+    # The four terms cancel only to rounding, so a separating axis says when the area is 0.
+    gap_in_a = maximum(
+        magnitude(x) - w - magnitude(ux) - magnitude(vx),
+        magnitude(y) - h - magnitude(uy) - magnitude(vy),
+    )
+    gap_in_b = maximum(
+        magnitude(x * c + y * s) - b[7] - magnitude(c) * w - magnitude(s) * h,
+        magnitude(y * c - x * s) - b[8] - magnitude(s) * w - magnitude(c) * h,
+    )
+    area = minimum(maximum(area, 0.0), minimum(a[4], b[4]))
+    return where(maximum(gap_in_a, gap_in_b) < 0, area, 0.0)
+
+
+def probiou(a: Shape, b: Shape) -> Real:
+    """One minus the Hellinger distance of the boxes' Gaussians (Murrugarra-Llerena et al.)."""
+    x, y, c, s = seen_from(a, b)
+    aw, ah, bw, bh = a[7] * a[7], a[8] * a[8], b[7] * b[7], b[8] * b[8]
+    u, v = x * c + y * s, y * c - x * s
+    # Sums of squares only: the textbook determinant cancels badly for thin boxes.
+    spread = aw * ah + bw * bh + c * c * (aw * bh + ah * bw) + s * s * (aw * bw + ah * bh)
+    distance = ratio(ah * x * x + aw * y * y + bh * u * u + bw * v * v, spread)
+    likeness = exp(distance * -0.75) * sqrt(ratio(a[4] * b[4] * 0.25, spread))
+    return 1.0 - sqrt(maximum(1.0 - likeness, 0.0))
+
+
+# Overlaps
+
+
+def centre_penalty(a: Shape, b: Shape) -> Real:
+    dx = ((a[0] - b[0]) + (a[2] - b[2])) * 0.5
+    dy = ((a[1] - b[1]) + (a[3] - b[3])) * 0.5
+    width, height = enclosing_size(a, b)
+    return ratio(dx * dx + dy * dy, width * width + height * height)
+
+
+def area_overlap(kind: int, a: Shape, b: Shape, shared: Real) -> Real:
+    # The order of this sum is torchvision's, and NMS must round exactly as it does.
+    whole = minimum(a[4], b[4]) if kind == IOS else a[4] + b[4] - shared
+    result = ratio(shared, whole)
+    if kind == DIOU:
+        result = result - centre_penalty(a, b)
+    return result
+
+
+def overlap(kind: int, a: Shape, b: Shape) -> Real:
+    """IoU, IoS, DIoU or ProbIoU: the overlaps that methods can match boxes by."""
+    if len(a) == 5:
+        return area_overlap(kind, a, b, envelope_intersection(a, b))
+    else:
+        return (
+            probiou(a, b)
+            if kind == PROBIOU
+            else area_overlap(kind, a, b, polygon_intersection(a, b))
+        )
+
+
+def slant(shape: Shape) -> Real:
+    """The angle of a box's diagonal, in quarter turns: CIoU's measure of aspect."""
+    width, height = shape[2] - shape[0], shape[3] - shape[1]
+    return atan2(width, where(width + height > 0, height, 1.0)) * (1.0 / QUARTER_TURN)
+
+
+def any_overlap(kind: int, a: Shape, b: Shape, slant_gap: Real) -> Real:
+    """`overlap`, or GIoU or CIoU. Only CIoU reads `slant_gap`, the difference of the slants."""
+    result = overlap(kind, a, b)
+    if kind == GIOU:
+        width, height = enclosing_size(a, b)
+        union = a[4] + b[4] - envelope_intersection(a, b)
+        result = result - ratio(width * height - union, width * height)
+    if kind == CIOU:
+        aspect = slant_gap * slant_gap
+        result = result - centre_penalty(a, b) - ratio(aspect * aspect, 1.0 - result + aspect)
+    return result
+
+
+# Soft-NMS
+
+
+def decay_factor(decay: int, o: Real, threshold: Real, steepness: Real) -> Real:
+    """What a score is multiplied by at overlap `o`. `steepness` is 1 / sigma."""
+    o = maximum(o, 0.0)  # boxes that are apart have a negative DIoU
+    return exp(-(o * o) * steepness) if decay == GAUSSIAN else where(o > threshold, 1.0 - o, 1.0)
+
+
+# WBF and NMW
+
+
+def pull(rule: int, strength: Real, o: Real, is_repeat: Any) -> Real:
+    """How hard a member pulls its cluster's box, where the first member pulls with 1.
+
+    `strength` is its weighted score over the first member's, and `is_repeat` says that its
+    source is already in the cluster.
+    """
+    result = strength
+    if rule == VOTE:
+        result = strength * strength * where(is_repeat, exp((1.0 - o) * (o - 1.0) * 20.0), 1.0)
+    if rule == NMW:
+        result = strength * o
+    return result
+
+
+def blend(fused: Box, box: Box, share: Real) -> Box:
+    """One step of a running mean: `fused`, moved by `share` of the way to `box`."""
+    x, y = fused[0] + (box[0] - fused[0]) * share, fused[1] + (box[1] - fused[1]) * share
+    if len(box) == 4:
+        return x, y, fused[2] + (box[2] - fused[2]) * share, fused[3] + (box[3] - fused[3]) * share
+    else:
+        # Of the spellings of one box, a quarter turn apart, take the nearest in angle.
+        turns = floor((box[4] - fused[4]) * (1.0 / QUARTER_TURN) + 0.5)
+        is_odd = turns > floor(turns * 0.5) * 2.0
+        w = fused[2] + (where(is_odd, box[3], box[2]) - fused[2]) * share
+        h = fused[3] + (where(is_odd, box[2], box[3]) - fused[3]) * share
+        return x, y, w, h, fused[4] + (box[4] - fused[4] - turns * QUARTER_TURN) * share
+
+
+def tally_of(score: Real, weight: Real, one: Real, is_vote: Real) -> Any:
+    """What a member adds to its cluster's sums. `is_vote` is 1 for a source's first, else 0."""
+    return one, score, weight, is_vote, score * is_vote, weight * is_vote
+
+
+def fused_score(rule: int, best: Real, tally: Any, voters: Real, total_weight: Real) -> Real:
+    """A cluster's score, from its best weighted score and the sum of its members' `tally_of`."""
+    members, scores, weights, _, voted_scores, voted_weights = tally
+    result = best
+    if rule == VOTE:
+        result = divide(voted_scores, total_weight)
+    if rule == AVG:
+        result = divide(scores * minimum(members, voters), members * total_weight)
+    if rule == BOX_AND_MODEL_AVG:
+        result = divide(scores * voted_weights, weights * total_weight)
+    if rule == ABSENT_MODEL_AWARE_AVG:
+        result = divide(scores, weights + total_weight - voted_weights)
+    if rule == OVERFLOWING_AVG:
+        result = divide(scores, total_weight)
+    return result
