@@ -7,13 +7,26 @@ if TYPE_CHECKING:
     from boxmeld import ops
     from boxmeld.adapting import Handle, attach
     from boxmeld.detections import Detections
+    from boxmeld.ensemble import Ensemble
     from boxmeld.methods import NMS, NMW, WBF, Method, SoftNMS
 
-__all__ = ["NMS", "NMW", "WBF", "Detections", "Handle", "Method", "SoftNMS", "attach", "ops"]
+__all__ = [
+    "NMS",
+    "NMW",
+    "WBF",
+    "Detections",
+    "Ensemble",
+    "Handle",
+    "Method",
+    "SoftNMS",
+    "attach",
+    "ops",
+]
 
 # Names load on first use, so that `boxmeld --help` need not wait for torch.
 _HOMES = {
     "Detections": "detections",
+    "Ensemble": "ensemble",
     "Handle": "adapting",
     "attach": "adapting",
     **dict.fromkeys(["Method", "NMS", "NMW", "SoftNMS", "WBF"], "methods"),

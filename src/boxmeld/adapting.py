@@ -5,17 +5,21 @@ package that its models' classes come from. It offers what `Adapter` describes.
 """
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from importlib.metadata import entry_points
+from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
-from boxmeld.columns import refuse_rows
+from boxmeld import columns
 from boxmeld.detections import Detections
 from boxmeld.kernels.plan import NEGATIVE_SCORE, NOT_FINITE
 from boxmeld.methods import NMS, WBF, Method, SoftNMS
+
+_GREY = 114
 
 
 class Handle:
@@ -40,7 +44,7 @@ class Handle:
 class Detector(Protocol):
     """A model as a source for `Ensemble`. Calling it leaves the model as it was."""
 
-    class_names: Mapping[int, str] | None  # by label; None if the model does not say
+    class_names: Mapping[int, str] | None  # by label; None or mere numbers if the model has none
 
     def __call__(
         self, images: Sequence[np.ndarray], scale: float, min_score: float
@@ -83,6 +87,18 @@ def adapter_for(model: Any) -> Adapter | None:
     return None
 
 
+@contextmanager
+def needs_package(package: str) -> Iterator[None]:
+    """Around an adapter's imports: says what to install if its framework is missing."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != package:
+            raise
+        advice = f"this adapter needs {package}: install it, or boxmeld with the extra [{package}]"
+        raise ModuleNotFoundError(advice, name=package) from error
+
+
 def as_method(method: Method | Mapping[str, Any]) -> Method:
     if isinstance(method, Mapping):
         return Method.from_dict(method)
@@ -100,6 +116,38 @@ def single_source(method: Method | Mapping[str, Any]) -> Method:
             "use 1, or boxmeld.Ensemble"
         )
     return method.replace(weights=None)
+
+
+def join_images(tables: Sequence[Detections]) -> Detections:
+    """One table from one per image, with each one's place in the list as its image id."""
+    bare = (Detections.from_columns(*table.as_candidates()[:3], None) for table in tables)
+    boxes, scores, labels, *_ = Detections.cat(bare).as_candidates()
+    image_ids = columns.part_numbers([len(table) for table in tables], scores)
+    return Detections.from_columns(boxes, scores, labels, image_ids)
+
+
+def split_images(table: Detections, count: int) -> list[Detections]:
+    """The inverse of `join_images`, for a table that is in order of image."""
+    boxes, scores, labels, image_ids, *_ = table.as_candidates()
+    lengths = [len(table)] + [0] * (count - 1)
+    if image_ids is not None:
+        lengths = columns.library_of(image_ids).bincount(image_ids, minlength=count).tolist()
+    bare = Detections.from_columns(boxes, scores, labels, None)
+    return [bare[start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
+
+
+def shrink_by_padding(image: np.ndarray, scale: float) -> np.ndarray:
+    """For a model of fixed input size: a grey margin makes objects smaller, but moves no box."""
+    if scale > 1:
+        raise ValueError(
+            f"this model's input size is fixed, so scales must be at most 1, not {scale}"
+        )
+    if scale == 1:
+        return image
+    height, width = image.shape[:2]
+    padded = np.full((round(height / scale), round(width / scale), 3), _GREY, np.uint8)
+    padded[:height, :width] = image
+    return padded
 
 
 class Postprocessor:
@@ -125,17 +173,23 @@ class Postprocessor:
 
         `iou_threshold` counts only for an `NMS` without one of its own.
         """
-        method = _under_settings(self.method, iou_threshold, class_agnostic, min_score)
+        method = under_settings(self.method, iou_threshold, class_agnostic, min_score)
         merged, faults = method.merge_leniently(sources, max_detections)
         if faults & NEGATIVE_SCORE:
             scores = Detections.cat(sources).scores
-            refuse_rows("the model's scores", "must not be negative here", scores, scores < 0)
+            columns.refuse_rows("the model's scores", "must not be negative", scores, scores < 0)
         if faults & NOT_FINITE:
             self.warn_of_dropped()
         if min_score is None or len(merged) == 0:
             return merged
         passes = merged.as_candidates().scores > min_score
         return merged if passes.all() else merged[passes]
+
+    def with_method(self, method: Method) -> "Postprocessor":
+        """For a second pass over the same candidates, which need not warn of them again."""
+        other = Postprocessor(method)
+        other._has_warned = self._has_warned
+        return other
 
     def warn_of_dropped(self) -> None:
         if not self._has_warned:
@@ -145,9 +199,10 @@ class Postprocessor:
 
 
 @lru_cache(maxsize=256)
-def _under_settings(
+def under_settings(
     method: Method, iou_threshold: float | None, class_agnostic: bool, min_score: float | None
 ) -> Method:
+    """`method` with what a framework's settings leave open filled in."""
     changes: dict[str, Any] = {"class_agnostic": method.class_agnostic or class_agnostic}
     if isinstance(method, NMS) and method.iou_threshold is None:
         changes["iou_threshold"] = iou_threshold

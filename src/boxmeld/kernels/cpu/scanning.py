@@ -16,9 +16,12 @@ def scan(scores: np.ndarray, threshold: float) -> np.ndarray:
 
 
 def scan_head(
-    head: np.ndarray, classes: int, threshold: float, multi_label: bool
+    head: np.ndarray, classes: int, threshold: float, multi_label: bool, to_corners: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Boxes, scores, labels and anchors from a (4 + classes + extra, anchors) head, by anchor."""
+    """Boxes, scores, labels and anchors from a (4 + classes + extra, anchors) head, by anchor.
+
+    With `to_corners`, boxes go from cxcywh to xyxy.
+    """
     size = head.shape[1]
     dense = head.reshape(-1)[4 * size : (4 + classes) * size]
     hits = np.empty(len(dense), np.int64)
@@ -50,8 +53,11 @@ def scan_head(
         if score > scores[row] or score != score:
             scores[row], labels[row], anchors[row] = score, label, anchor
     for row in range(count):
-        for column in range(4):
-            boxes[row, column] = head[column, anchors[row]]
+        for axis in range(2):
+            centre, side = head[axis, anchors[row]], head[axis + 2, anchors[row]]
+            reach = side * np.float32(0.5)
+            boxes[row, axis] = centre - reach if to_corners else centre
+            boxes[row, axis + 2] = centre + reach if to_corners else side
     return boxes, scores, labels, anchors
 
 

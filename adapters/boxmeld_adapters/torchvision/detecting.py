@@ -1,0 +1,77 @@
+"""A torchvision model as a source for `Ensemble`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from copy import copy
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+
+from boxmeld.adapting import Detector, shrink_by_padding
+from boxmeld.detections import Detections
+from boxmeld_adapters.torchvision.attaching import Replacement
+from boxmeld_adapters.torchvision.converting import to_detections
+from boxmeld_adapters.torchvision.families import SEAM, is_stock, locate
+
+
+def detector(model: Any) -> Detector:
+    """Its class names are mere numbers: torchvision keeps the real ones with the weights."""
+    return _Detector(model)
+
+
+class _Detector:
+    def __init__(self, model: Any) -> None:
+        owner, self._family = locate(model)
+        self._model, self._has_candidates = model, is_stock(owner, self._family, Replacement)
+        self.class_names: Mapping[int, str] | None = None
+        with suppress(AttributeError):  # a custom head need not say how many classes it has
+            count = attrgetter(self._family.class_count_at)(owner)
+            self.class_names = {label: str(label) for label in range(count)}
+
+    @torch.inference_mode()
+    def __call__(
+        self, images: Sequence[np.ndarray], scale: float, min_score: float
+    ) -> list[Detections]:
+        if self._model.transform.fixed_size is not None:
+            images, scale = [shrink_by_padding(image, scale) for image in images], 1
+        weight = next(self._model.parameters())
+        pixels = (torch.from_numpy(image).to(weight.device).permute(2, 0, 1) for image in images)
+        inputs = [image.contiguous().to(weight.dtype).div_(255) for image in pixels]
+        with _evaluating(self._model):
+            outputs = self._variant(scale, min_score)(inputs)
+        return [to_detections(output) for output in outputs]
+
+    def _variant(self, scale: float, min_score: float) -> Any:
+        """A model with the same layers, at another size, that returns just its candidates."""
+        model = owner = _shallow_copy(self._model)
+        model.transform = transform = _shallow_copy(model.transform)
+        transform.min_size = tuple(round(side * scale) for side in transform.min_size)
+        transform.max_size = round(transform.max_size * scale)
+        if hasattr(model, "roi_heads"):
+            model.roi_heads = owner = _shallow_copy(model.roi_heads)
+            owner.mask_roi_pool = owner.keypoint_roi_pool = None
+        owner.score_thresh = min_score
+        if self._has_candidates:
+            setattr(owner, SEAM, Replacement(owner, self._family, postprocessor=None))
+        return model
+
+
+def _shallow_copy(module: torch.nn.Module) -> Any:
+    twin = copy(module)
+    twin._modules = twin._modules.copy()
+    return twin
+
+
+@contextmanager
+def _evaluating(model: torch.nn.Module) -> Iterator[None]:
+    """Restores each layer's own mode afterwards, since some may have been frozen."""
+    training = [module for module in model.modules() if module.training] if model.training else []
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True

@@ -1,0 +1,10 @@
+"""boxmeld for Ultralytics: detect, segment, pose and OBB, in predict, track and val."""
+
+from boxmeld.adapting import needs_package
+
+with needs_package("ultralytics"):
+    from boxmeld_adapters.ultralytics.attaching import Callback, attach
+    from boxmeld_adapters.ultralytics.converting import to_detections, to_results
+    from boxmeld_adapters.ultralytics.detecting import detector
+
+__all__ = ["Callback", "attach", "detector", "to_detections", "to_results"]

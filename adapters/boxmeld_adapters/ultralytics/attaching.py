@@ -1,0 +1,78 @@
+"""Switches a model's post-processing through its own callbacks, with no global patch."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from ultralytics.engine.predictor import BasePredictor
+from ultralytics.engine.validator import BaseValidator
+
+from boxmeld.adapting import Handle, Postprocessor, single_source
+from boxmeld.methods import Method
+from boxmeld_adapters.ultralytics import support
+from boxmeld_adapters.ultralytics.hooks import PredictorHook, ValidatorHook
+
+_EVENTS = _PREDICT, _VAL, _EXPORT = "on_predict_start", "on_val_start", "on_export_start"
+
+
+class Callback:
+    """Makes `method` the post-processing of each run whose start it is called at.
+
+    Add it to "on_predict_start" for predict and track, and to "on_val_start" for val. Of several
+    on one event, the last counts. On "on_export_start" it refuses to have stock NMS built in.
+
+    Args:
+        during_training: Also use it in the validation inside `train`, which picks best.pt.
+    """
+
+    def __init__(self, method: Method | Mapping[str, Any], *, during_training: bool = False):
+        support.check_release()
+        self.postprocessor = Postprocessor(single_source(method))
+        self.during_training = during_training
+
+    def __call__(self, host: Any) -> None:
+        event = _start_event(host)
+        if event not in _EVENTS or self not in host.callbacks[event]:
+            raise ValueError(
+                f"a boxmeld Callback has no effect at this event of a {type(host).__name__}: "
+                f"add it to {_PREDICT!r} or {_VAL!r}"
+            )
+        if event == _EXPORT:
+            if host.args.nms:
+                raise ValueError(support.STOCK_EXPORT)
+        elif not hasattr(host, "_boxmeld_hook") and _postprocessor_for(host) is not None:
+            support.check_runs_nms(type(host), host.args.task)
+            (PredictorHook if event == _PREDICT else ValidatorHook)(host, _postprocessor_for)
+
+
+def attach(model: Any, method: Method, *, during_training: bool = False) -> Handle:
+    """Replaces NMS in this model's predict, track and val. See `Callback` for the option."""
+    support.check_runs_nms(support.predictor_class(model), model.task)
+    callback = Callback(method, during_training=during_training)
+    for event in _EVENTS:
+        others = [other for other in model.callbacks[event] if not isinstance(other, Callback)]
+        model.callbacks[event] = [*others, callback]
+    if model.predictor is not None:  # it may be in the middle of a stream
+        callback(model.predictor)
+    return Handle(partial(_remove, model.callbacks, callback))
+
+
+def _remove(callbacks: dict[str, list[Any]], callback: Callback) -> None:
+    for event in _EVENTS:
+        callbacks[event] = [other for other in callbacks[event] if other is not callback]
+
+
+def _start_event(host: Any) -> str:
+    if isinstance(host, BasePredictor):
+        return _PREDICT
+    return _VAL if isinstance(host, BaseValidator) else f"on_{host.args.mode}_start"
+
+
+def _postprocessor_for(host: Any) -> Postprocessor | None:
+    event = _start_event(host)
+    # The last validation of a training run has `training` off, but still the trainer's arguments.
+    is_training = event == _VAL and (host.training or host.args.mode == "train")
+    for callback in reversed(host.callbacks[event]):
+        if isinstance(callback, Callback):
+            return callback.postprocessor if callback.during_training or not is_training else None
+    return None

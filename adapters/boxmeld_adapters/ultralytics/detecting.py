@@ -1,0 +1,71 @@
+"""An Ultralytics model as a source for `Ensemble`."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from math import ceil
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from ultralytics.utils.checks import check_imgsz
+from ultralytics.utils.ops import scale_boxes
+
+from boxmeld.adapting import Detector, shrink_by_padding, split_images
+from boxmeld.detections import Detections
+from boxmeld_adapters.ultralytics import support
+from boxmeld_adapters.ultralytics.converting import to_detections
+from boxmeld_adapters.ultralytics.head import Head, Settings, is_finished, raw_tensor
+
+
+def detector(model: Any) -> Detector:
+    """Takes `imgsz`, `device` and the precision from `model.overrides`, as `predict` does."""
+    return _Detector(model)
+
+
+class _Detector:
+    """Has a predictor of its own, so that the model's callbacks and trackers see nothing."""
+
+    def __init__(self, model: Any) -> None:
+        quiet = {"mode": "predict", "save": False, "verbose": False, "rect": True}
+        self._predictor = support.predictor_class(model)(overrides={**model.overrides, **quiet})
+        self._predictor.setup_model(model.model, verbose=False)
+        network = self._predictor.model
+        self.class_names: Mapping[int, str] | None = dict(network.names)
+        self._is_fixed = hasattr(network, "imgsz") and not getattr(network, "dynamic", False)
+        size = network.imgsz if self._is_fixed else self._predictor.args.imgsz
+        self._size = check_imgsz(size, stride=network.stride, min_dim=2)
+
+    @torch.inference_mode()
+    def __call__(
+        self, images: Sequence[np.ndarray], scale: float, min_score: float
+    ) -> list[Detections]:
+        predictor = copy(self._predictor)  # threads may call with different sizes
+        network, stride = predictor.model, predictor.model.stride
+        if self._is_fixed:
+            images, scale = [shrink_by_padding(image, scale) for image in images], 1
+        predictor.imgsz = [ceil(side * scale / stride) * stride for side in self._size]
+        frames = [_as_frame(image, getattr(network, "channels", 3)) for image in images]
+        batch = predictor.preprocess(frames)
+        preds = network(batch)
+
+        if is_finished(raw := raw_tensor(preds), getattr(network, "end2end", False)):
+            predictor.args, predictor.batch = copy(predictor.args), [[""] * len(frames)]
+            predictor.args.conf = min_score
+            return list(map(to_detections, predictor.postprocess(preds, batch, frames)))
+
+        settings = Settings(min_score, multi_label=True)
+        head = Head(raw, predictor.args.task, len(network.names), settings)
+        tables = split_images(head.candidates, len(frames))
+        for table, frame in zip(tables, frames, strict=True):
+            is_rotated = table.box_format == "rotated"
+            scale_boxes(
+                batch.shape[2:], table.boxes[:, :4], frame.shape, xywh=is_rotated
+            )  # in place
+        return tables
+
+
+def _as_frame(image: np.ndarray, channels: int) -> np.ndarray:
+    if channels == 1:
+        return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]
+    return cv2.cvtColor(image, cv2.COLOR_RGB2BGR)

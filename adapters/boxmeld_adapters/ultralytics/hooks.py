@@ -1,0 +1,144 @@
+"""What stands in for `postprocess` on one predictor or validator.
+
+A hook runs the method, and hands the final rows to the stock `postprocess` as if a head without
+NMS had made them. Stock code then only filters, and builds masks, keypoints and `Results`.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from boxmeld.adapting import Postprocessor
+from boxmeld.detections import Detections
+from boxmeld.methods import NMS
+from boxmeld_adapters.ultralytics import support
+from boxmeld_adapters.ultralytics.head import (
+    Head,
+    Settings,
+    is_finished,
+    raw_tensor,
+    with_raw_tensor,
+)
+
+# Gives a predictor's or a validator's present postprocessor, or None for stock.
+Lookup = Callable[[Any], Postprocessor | None]
+
+
+class _Hook:
+    """Asks for the postprocessor at each call, so that a cached predictor is never stale."""
+
+    def __init__(self, host: Any, lookup: Lookup) -> None:
+        self._host, self._lookup, self._stock = host, lookup, host.postprocess
+        host.postprocess = host._boxmeld_hook = self
+
+    def __call__(self, preds: Any, *args: Any, **kwargs: Any) -> Any:
+        postprocessor = self._lookup(self._host)
+        if postprocessor is None:
+            return self._stock(preds, *args, **kwargs)
+        rows, marks = self._finish(raw_tensor(preds), postprocessor, kwargs.get("iou"))
+        with _replaced(self._host, marks):
+            return self._stock(with_raw_tensor(preds, rows), *args, **kwargs)
+
+    def _finish(
+        self, raw: torch.Tensor, postprocessor: Postprocessor, loose_iou: float | None
+    ) -> tuple[torch.Tensor, dict[str, Any]]:
+        """The final rows, and the attributes that make the host take them as such."""
+        raise NotImplementedError
+
+    def _head(self, raw: torch.Tensor, model: Any, **particular: Any) -> Head:
+        """`model` is whatever has the model's `names` and `end2end`."""
+        if is_finished(raw, getattr(model, "end2end", False)):
+            raise ValueError(support.NO_CANDIDATES)
+        args = self._host.args
+        settings = Settings(args.conf, args.iou, args.max_det, **particular)
+        return Head(raw, args.task, len(model.names), settings)
+
+
+class ValidatorHook(_Hook):
+    def _finish(
+        self, raw: torch.Tensor, postprocessor: Postprocessor, loose_iou: float | None
+    ) -> tuple[torch.Tensor, dict[str, Any]]:
+        args = self._host.args
+        agnostic = args.single_cls or args.agnostic_nms
+        head = self._head(raw, self._host, agnostic=agnostic, multi_label=True)
+        return head.rows(head.merge(postprocessor)), {"end2end": True}
+
+
+class PredictorHook(_Hook):
+    def __init__(self, host: Any, lookup: Lookup) -> None:
+        # TrackTrack wraps `postprocess` to keep the raw tensor, so its wrapper must stay outside.
+        wrapped = vars(host).pop("_orig_postprocess", None)
+        if wrapped is not None:
+            host.postprocess = wrapped
+        super().__init__(host, lookup)
+        if wrapped is not None:
+            host.trackers[0].setup_predictor(host)
+
+    def _finish(
+        self, raw: torch.Tensor, postprocessor: Postprocessor, loose_iou: float | None
+    ) -> tuple[torch.Tensor, dict[str, Any]]:
+        host = self._host
+        head = self._head(
+            raw, host.model, agnostic=host.args.agnostic_nms, classes=host.args.classes
+        )
+        merged = head.merge(postprocessor)
+        if loose_iou is not None:
+            merged = _runners_up(head, merged, postprocessor, loose_iou)
+        marks: dict[str, Any] = {"model": _WithoutNMS(host.model)}
+        if getattr(host, "_feats", None) is not None:
+            support.check_release(with_indices=True)
+            marks["get_obj_feats"] = _through_anchors(host.get_obj_feats, head.anchors(merged))
+        return head.rows(merged), marks
+
+
+def _runners_up(
+    head: Head, final: Detections, postprocessor: Postprocessor, iou: float
+) -> Detections:
+    """What TrackTrack's second, looser pass is after: candidates that no final box stands for.
+
+    It would tell them by overlap, and so take the first box of each moved cluster for a new one.
+    """
+    method = postprocessor.method
+    loose = NMS(iou_threshold=iou, overlap=method.overlap, class_agnostic=method.class_agnostic)
+    kept = head.merge(postprocessor.with_method(loose))
+    return kept[~torch.isin(kept.indices, final.indices)]
+
+
+def _through_anchors(features_at: Callable[..., Any], anchors: torch.Tensor) -> Callable[..., Any]:
+    """ReID reads features at the numbers of the kept rows, which it takes for anchors."""
+
+    def features_of_rows(maps: Any, rows: list[torch.Tensor]) -> Any:
+        return features_at(maps, [own[kept] for own, kept in zip(anchors, rows, strict=True)])
+
+    return features_of_rows
+
+
+class _WithoutNMS:
+    """A model that claims to return finished boxes."""
+
+    end2end = True
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+
+@contextmanager
+def _replaced(host: Any, attributes: dict[str, Any]) -> Iterator[None]:
+    """On the host itself, not a copy, since a subclass's `postprocess` may keep state there.
+
+    No other thread is inside: a predictor holds a lock as it runs, and a validator is not shared.
+    """
+    own = vars(host)
+    before = {name: own[name] for name in attributes if name in own}
+    own.update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes.keys() - before.keys():
+            del own[name]
+        own.update(before)

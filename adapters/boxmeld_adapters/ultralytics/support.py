@@ -1,0 +1,67 @@
+"""Says why a model or an Ultralytics release cannot take a method, and what to do."""
+
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import torch
+import ultralytics
+from ultralytics.engine.model import Model
+from ultralytics.models.rtdetr import RTDETRPredictor, RTDETRValidator
+from ultralytics.models.yolo.detect import DetectionPredictor, DetectionValidator
+
+_BOX_TASKS = ("detect", "segment", "pose", "obb")
+
+NO_CANDIDATES = (
+    "this model returns finished boxes, so there is no NMS for boxmeld to replace. Run it without "
+    "nms=False, or export it without nms=True and nms=False. To fuse its finished boxes with "
+    "others, use boxmeld.Ensemble"
+)
+STOCK_EXPORT = (
+    "nms=True would build stock NMS into the export, not the attached method. Export without it "
+    "and attach to the exported model, or remove the handle first"
+)
+
+
+def predictor_class(model: Any) -> Any:
+    """The class that predicts for `model`, which must find boxes."""
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"expected the model that ultralytics.YOLO(...) returns, not a {type(model).__name__}, "
+            "which does no post-processing of its own"
+        )
+    kind = model.task_map[model.task]["predictor"]
+    if not issubclass(kind, RTDETRPredictor):
+        check_runs_nms(kind, model.task)
+    return kind
+
+
+def check_runs_nms(kind: type, task: str) -> None:
+    """`kind` is a predictor's or a validator's class."""
+    if issubclass(kind, RTDETRPredictor | RTDETRValidator):
+        raise ValueError(
+            "RT-DETR has no NMS for boxmeld to replace. To fuse its finished boxes with others, "
+            "use boxmeld.Ensemble"
+        )
+    if task not in _BOX_TASKS or not issubclass(kind, DetectionPredictor | DetectionValidator):
+        raise ValueError(
+            f"{kind.__name__} (task {task!r}) has no candidate boxes: boxmeld works with YOLO "
+            f"models for {', '.join(_BOX_TASKS)}"
+        )
+
+
+@cache
+def check_release(with_indices: bool = False) -> None:
+    """Tries the feature that the adapter rests on: stock code that only filters final rows."""
+    rows = torch.ones(1, 2, 7)
+    with suppress(ImportError, TypeError, IndexError, RuntimeError):
+        from ultralytics.utils.nms import non_max_suppression
+
+        output = non_max_suppression(rows, end2end=True, return_idxs=with_indices)
+        if torch.equal(output[0][0] if with_indices else output[0], rows[0]):
+            return
+    purpose = " for tracking with ReID" if with_indices else ""
+    raise RuntimeError(
+        f"Ultralytics {ultralytics.__version__} cannot take boxes from boxmeld{purpose}: "
+        "upgrade it with `pip install -U ultralytics`"
+    )
