@@ -1,8 +1,10 @@
+import importlib.util
 import os
 import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 
 # Ultralytics reads these as it is imported; without them it writes to the home folder and
 # reaches for the network.
@@ -41,3 +43,18 @@ def _fail_if_skipped(report):
     if report.skipped and os.environ.get("BOXMELD_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
     return report
+
+
+BACKENDS = ["cpu", "cuda" if torch.cuda.is_available() else "interpreter"]
+if importlib.util.find_spec("triton") is None or torch.__version__ < "2.10":
+    BACKENDS = ["cpu"]  # Triton 3.6 came with torch 2.10
+if "interpreter" in BACKENDS:
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(params=BACKENDS)
+def device(request, monkeypatch):
+    """Runs a test on each back end, and gives the device to put its tensors on."""
+    if request.param != "cpu":
+        monkeypatch.setenv("BOXMELD_BACKEND", "triton")
+    return "cuda" if request.param == "cuda" else "cpu"

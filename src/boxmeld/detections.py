@@ -129,7 +129,8 @@ class Detections:
         *required, indices = zip(*(table._columns() for table in filled), strict=True)
         joined = [_join(*named) for named in zip(_NAMES, required, strict=True)]
         has_indices = all(part is not None for part in indices)
-        return cls.from_columns(*joined, indices=columns.join(indices) if has_indices else None)
+        joined.append(columns.join(indices) if has_indices else None)
+        return cls.from_columns(*joined)
 
     def __repr__(self) -> str:
         names = (*_NAMES, "indices")

@@ -125,9 +125,9 @@ def _stack(name: str, models: Any, dtype: Any, width: tuple[int, ...] = ()) -> n
 
 
 def _as_rows(name: str, rows: Any, width: tuple[int, ...]) -> np.ndarray:
-    if width and isinstance(rows, list) and isinstance(rows[0], list | tuple):
-        if set(map(len, rows)) == {4}:  # twice as fast as NumPy's own reading of nested lists
-            return np.fromiter(chain.from_iterable(rows), np.float64, 4 * len(rows)).reshape(-1, 4)
+    is_nested = width and isinstance(rows, list) and isinstance(rows[0], list | tuple)
+    if is_nested and set(map(len, rows)) == {4}:  # twice as fast as NumPy's own reading of lists
+        return np.fromiter(chain.from_iterable(rows), np.float64, 4 * len(rows)).reshape(-1, 4)
     return columns.on_host(columns.as_array(name, rows))
 
 

@@ -25,6 +25,7 @@ from boxmeld.kernels.primitives import (
 )
 
 Real = Any  # a number, or a vector of them
+Code = int  # one of the constants below
 Box = Any
 Shape = Any
 
@@ -155,7 +156,7 @@ def centre_penalty(a: Shape, b: Shape) -> Real:
     return ratio(dx * dx + dy * dy, width * width + height * height)
 
 
-def area_overlap(kind: int, a: Shape, b: Shape, shared: Real) -> Real:
+def area_overlap(kind: Code, a: Shape, b: Shape, shared: Real) -> Real:
     # The order of this sum is torchvision's, and NMS must round exactly as it does.
     whole = minimum(a[4], b[4]) if kind == IOS else a[4] + b[4] - shared
     result = ratio(shared, whole)
@@ -164,7 +165,7 @@ def area_overlap(kind: int, a: Shape, b: Shape, shared: Real) -> Real:
     return result
 
 
-def overlap(kind: int, a: Shape, b: Shape) -> Real:
+def overlap(kind: Code, a: Shape, b: Shape) -> Real:
     """IoU, IoS, DIoU or ProbIoU: the overlaps that methods can match boxes by."""
     if len(a) == 5:
         return area_overlap(kind, a, b, envelope_intersection(a, b))
@@ -182,7 +183,7 @@ def slant(shape: Shape) -> Real:
     return atan2(width, where(width + height > 0, height, 1.0)) * (1.0 / QUARTER_TURN)
 
 
-def any_overlap(kind: int, a: Shape, b: Shape, slant_gap: Real) -> Real:
+def any_overlap(kind: Code, a: Shape, b: Shape, slant_gap: Real) -> Real:
     """`overlap`, or GIoU or CIoU. Only CIoU reads `slant_gap`, the difference of the slants."""
     result = overlap(kind, a, b)
     if kind == GIOU:
@@ -198,7 +199,7 @@ def any_overlap(kind: int, a: Shape, b: Shape, slant_gap: Real) -> Real:
 # Soft-NMS
 
 
-def decay_factor(decay: int, o: Real, threshold: Real, steepness: Real) -> Real:
+def decay_factor(decay: Code, o: Real, threshold: Real, steepness: Real) -> Real:
     """What a score is multiplied by at overlap `o`. `steepness` is 1 / sigma."""
     o = maximum(o, 0.0)  # boxes that are apart have a negative DIoU
     return exp(-(o * o) * steepness) if decay == GAUSSIAN else where(o > threshold, 1.0 - o, 1.0)
@@ -207,7 +208,7 @@ def decay_factor(decay: int, o: Real, threshold: Real, steepness: Real) -> Real:
 # WBF and NMW
 
 
-def pull(rule: int, strength: Real, o: Real, is_repeat: Any) -> Real:
+def pull(rule: Code, strength: Real, o: Real, is_repeat: Any) -> Real:
     """How hard a member pulls its cluster's box, where the first member pulls with 1.
 
     `strength` is its weighted score over the first member's, and `is_repeat` says that its
@@ -240,7 +241,7 @@ def tally_of(score: Real, weight: Real, one: Real, is_vote: Real) -> Any:
     return one, score, weight, is_vote, score * is_vote, weight * is_vote
 
 
-def fused_score(rule: int, best: Real, tally: Any, voters: Real, total_weight: Real) -> Real:
+def fused_score(rule: Code, best: Real, tally: Any, voters: Real, total_weight: Real) -> Real:
     """A cluster's score, from its best weighted score and the sum of its members' `tally_of`."""
     members, scores, weights, _, voted_scores, voted_weights = tally
     result = best

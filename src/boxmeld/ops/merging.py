@@ -18,6 +18,7 @@ from boxmeld.methods import NMS, NMW, WBF, DecayName, Method, Overlap, Rule, Sof
 from boxmeld.ops.eager import eager
 
 _MOST_SOURCES = 2**16
+_PLAIN = frozenset({float, int, str})
 
 
 class Fused(NamedTuple):
@@ -120,8 +121,13 @@ def non_maximum_weighted(
     return _fuse(method, boxes, scores, idxs, sources, weights, max_detections, box_format)
 
 
-@lru_cache(maxsize=256)
 def _method(kind: type[Method], overlap: Overlap, *fields: Any) -> Method:
+    is_plain = _PLAIN.issuperset(map(type, fields))  # a tensor could change inside the cache
+    return _cached_method(kind, overlap, *fields) if is_plain else kind(*fields, overlap=overlap)
+
+
+@lru_cache(maxsize=256)
+def _cached_method(kind: type[Method], overlap: Overlap, *fields: Any) -> Method:
     return kind(*fields, overlap=overlap)
 
 

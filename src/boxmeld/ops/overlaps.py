@@ -115,11 +115,10 @@ def _run(kind: int, a: Array, b: Array, flat_a: Array, flat_b: Array) -> Array:
 def _with_gradients(
     kind: int, a: torch.Tensor, b: torch.Tensor, spread_a: torch.Tensor, spread_b: torch.Tensor
 ) -> torch.Tensor:
-    is_rotated = a.shape[-1] == 5
-    dispatch.check_geometry(kind, is_rotated)
+    dispatch.check_geometry(kind, a)
     if not (_is_sound(a) & _is_sound(b)):
         _refuse(a.detach(), b.detach())
-    dtype = torch.float64 if is_rotated else a.dtype
+    dtype = torch.float64 if a.shape[-1] == 5 else a.dtype
     shape_a, shape_b = (
         formulas.shape_of(x.to(dtype).unbind(-1), 1.0) for x in (spread_a, spread_b)
     )

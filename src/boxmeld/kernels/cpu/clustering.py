@@ -106,7 +106,7 @@ def _find_cluster(
             while matches:
                 lane = lowest_bit(matches)
                 matches &= matches - 1
-                leader, overlap = np.int64(index.members[slot + lane]), lane_of(overlaps, lane)
+                leader, overlap = int(index.members[slot + lane]), lane_of(overlaps, lane)
                 if fusion is None:
                     return leader, overlap
                 if (overlap > best_overlap) | ((overlap == best_overlap) & (leader < best_leader)):

@@ -88,10 +88,10 @@ def soften(
         winner = contest.top_members[1]
         group.scores[winner], group.leaders[winner] = contest.top_scores[1], winner
         shape = formulas.shape_of(load_row(group.boxes, winner, like), matching.reach)
-        home = np.int64(index.homes[winner])
-        _remove(index, contest, home, np.int64(index.slots[winner]), shape)
+        home = int(index.homes[winner])
+        _remove(index, contest, home, int(index.slots[winner]), shape)
         for i in range(buckets_near(index, buckets, shape, matching.least_share * shape[4])):
-            bucket = np.int64(index.found[i])
+            bucket = int(index.found[i])
             has_changed = _decay(index, contest, bucket, shape, matching, decay, min_score)
             if has_changed and bucket != home:
                 _nominate(index, contest, buckets, bucket)

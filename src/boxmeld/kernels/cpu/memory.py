@@ -92,7 +92,7 @@ def load(context: Any, array: Any, start: Any) -> Any:
     lanes = Lanes(array.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, *values, lanes), align=4)
+        return builder.load(_pointer(context, builder, array, values[0], values[1], lanes), align=4)
 
     return lanes(array, types.int64), lower
 
@@ -104,7 +104,8 @@ def store(context: Any, array: Any, start: Any, lanes: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         value = builder.fptrunc(values[2], context.get_value_type(stored))
-        builder.store(value, _pointer(context, builder, array, *values[:2], stored), align=4)
+        pointer = _pointer(context, builder, array, values[0], values[1], stored)
+        builder.store(value, pointer, align=4)
 
     return types.void(array, types.int64, lanes), lower
 
