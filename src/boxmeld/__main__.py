@@ -1,0 +1,5 @@
+import sys
+
+from boxmeld.cli import main
+
+sys.exit(main())

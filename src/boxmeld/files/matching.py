@@ -1,0 +1,122 @@
+"""Finds the same image, or the same class, in files that spell it differently."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+
+from msgspec.structs import replace
+
+from boxmeld.files.table import Entry
+
+IMAGE_EXTENSIONS = ("jpg", "jpeg", "png", "bmp", "tif", "tiff", "webp")
+
+_EXTENSION = re.compile(rf"\.({'|'.join(IMAGE_EXTENSIONS)}|dcm|dicom)$", re.IGNORECASE)
+_Keys = Sequence[str | None]
+_Spelling = Callable[[str], str]
+
+
+def without_extension(name: str) -> str:
+    return _EXTENSION.sub("", name)
+
+
+def without_folders(name: str) -> str:
+    return name.replace("\\", "/").rpartition("/")[2]
+
+
+def _without_zeros(name: str) -> str:
+    """COCO's image 139 is in the file 000000000139.jpg, and pandas may write it 139.0."""
+    number = re.fullmatch(r"0*([0-9]+?)(\.0)?", name[:300])
+    return number[1] if number else name
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def _as_words(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
+def match_images(known: Sequence[Entry], new: Sequence[Entry]) -> list[int | None]:
+    """For each new image, its position among the known. File names count for more than ids."""
+    ids, names = (_ids(known), _ids(new)), (_names(known), _names(new))
+    pairs = [names, ids, (names[0], ids[1]), (ids[0], names[1])]
+    if all(None not in side for side in names):
+        pairs = [names]  # two data sets may well give one id to different images
+    return _best(
+        (found for pair in pairs for found in _loosened(*pair, _image_spellings(*pair))), len(new)
+    )
+
+
+def _image_spellings(known: _Keys, new: _Keys) -> list[_Spelling]:
+    """Folders tell images apart if both sides have them."""
+    both = all(any(key and without_folders(key) != key for key in side) for side in (known, new))
+    return [_composed, without_extension, *([] if both else [without_folders]), _without_zeros]
+
+
+def match_classes(known: Sequence[Entry], new: Sequence[Entry]) -> list[int | None]:
+    """For each new class, its position among the known: by name if both have names, else by id."""
+    if are_named(known) and are_named(new):
+        return _best(_loosened(_names(known), _names(new), [_composed, _as_words]), len(new))
+    return _best(_loosened(_ids(known), _ids(new), [str, _without_zeros]), len(new))
+
+
+def are_named(entries: Sequence[Entry]) -> bool:
+    return any(entry.name is not None for entry in entries)
+
+
+def _ids(entries: Sequence[Entry]) -> _Keys:
+    return [None if entry.id is None else str(entry.id) for entry in entries]
+
+
+def _names(entries: Sequence[Entry]) -> _Keys:
+    return [entry.name for entry in entries]
+
+
+def _loosened(known: _Keys, new: _Keys, spellings: list[_Spelling]) -> Iterator[list[int | None]]:
+    """The matches under ever looser spellings, short of one that confuses two of a file's own."""
+    if not (any(known) and any(new)):
+        return
+    if known == new and None not in new:
+        yield list(range(len(new)))
+    for spelling in spellings:
+        known, new = ([key and spelling(key) for key in side] for side in (known, new))
+        if any(len({*side} - {None}) < len(side) - side.count(None) for side in (known, new)):
+            return
+        positions = {key: at for at, key in enumerate(known) if key is not None}
+        yield [None if key is None else positions.get(key) for key in new]
+
+
+def _best(attempts: Iterator[list[int | None]], length: int) -> list[int | None]:
+    best: list[int | None] = [None] * length
+    for found in attempts:
+        best = min(best, found, key=lambda positions: positions.count(None))
+        if None not in best:
+            break
+    return best
+
+
+def complete(entry: Entry, other: Entry) -> Entry:
+    """`entry`, with what only `other` knows."""
+    if entry == other:
+        return entry
+    return Entry(
+        other.id if entry.id is None else entry.id,
+        other.name if entry.name is None else entry.name,
+        entry.size or other.size,
+        entry.details or other.details,
+    )
+
+
+def with_ids(entries: Sequence[Entry], first: int | None) -> list[Entry]:
+    """Gives a new id to each entry that repeats one, and from `first` to each that has none."""
+    numbers = [entry.id for entry in entries if isinstance(entry.id, int)]
+    taken = {str(entry.id) for entry in entries}
+    free = (id for id in count(max(numbers) + 1 if numbers else first or 0) if str(id) not in taken)
+    seen, result = set(), []
+    for entry in entries:
+        needs_id = first is not None if entry.id is None else str(entry.id) in seen
+        result.append(replace(entry, id=next(free)) if needs_id else entry)
+        seen.add(str(entry.id))
+    return result
