@@ -1,0 +1,112 @@
+"""An MMDetection model as a source for `boxmeld.Ensemble`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mmcv
+import numpy as np
+import torch
+from mmcv.transforms import Compose, Pad, Resize
+from mmdet import models
+from mmdet.datasets.transforms import LoadAnnotations
+from mmdet.registry import TRANSFORMS
+from mmdet.utils import get_test_pipeline_cfg
+from torch import nn
+
+from boxmeld.adapting import Detector
+from boxmeld.detections import Detections
+from boxmeld.picking import positions_over
+from boxmeld_adapters.mmdet import candidates, heads
+from boxmeld_adapters.mmdet.converting import to_detections
+
+_LARGEST_STRIDE = 32  # necks that concatenate levels need a multiple of it
+
+
+def detector(model: Any) -> Detector:
+    """Wraps a model from `init_detector`, or a `DetInferencer`."""
+    return _Detector(model)
+
+
+class _Detector:
+    def __init__(self, model: Any) -> None:
+        self._model = heads.plain_detector(model)
+        _refuse_unsuitable(self._model)
+        self._config = getattr(model, "cfg", None)
+        if self._config is None:
+            raise ValueError(
+                "this model has no .cfg, whose test pipeline says how to prepare an image: "
+                "load it with mmdet.apis.init_detector, or set model.cfg = config"
+            )
+        self._pipelines: dict[float, tuple[Compose, float]] = {}
+        self.class_names = _class_names(getattr(model, "model", model), self._model)
+
+    @torch.no_grad()
+    def __call__(
+        self, images: Sequence[np.ndarray], scale: float, min_score: float
+    ) -> list[Detections]:
+        if scale not in self._pipelines:
+            self._pipelines[scale] = _test_pipeline(self._config, scale)
+        model = candidates.without_nms(candidates.in_eval_mode(self._model), min_score)
+        # One by one, as in `inference_detector`: a batch's padding would change the result.
+        found = [_detect(model, image, *self._pipelines[scale]) for image in images]
+        return [table[positions_over(table.scores, min_score)] for table in found]
+
+
+def _detect(model: Any, image: np.ndarray, pipeline: Compose, zoom: float) -> Detections:
+    pixels = mmcv.rgb2bgr(image)
+    if zoom != 1:
+        pixels = mmcv.imrescale(pixels, zoom)
+    packed = pipeline({"img": pixels, "img_id": 0})
+    batch = {"inputs": [packed["inputs"]], "data_samples": [packed["data_samples"]]}
+    found = to_detections(model.test_step(batch)[0])
+    if zoom == 1:
+        return found
+    across, down = image.shape[1] / pixels.shape[1], image.shape[0] / pixels.shape[0]
+    boxes = found.boxes * found.boxes.new_tensor([across, down, across, down])
+    return Detections(boxes, found.scores, found.labels)
+
+
+def _test_pipeline(config: Any, scale: float) -> tuple[Compose, float]:
+    """The pipeline for arrays at `scale`, and the zoom left to do if it has no `Resize`."""
+    loader, *rest = get_test_pipeline_cfg(config)
+    scope = {"_scope_": config.get("default_scope", "mmdet")}
+    specs = [{**loader, "type": "mmdet.LoadImageFromNDArray"}, *rest]
+    steps = [TRANSFORMS.build({**scope, **spec}) for spec in specs]
+    steps = [step for step in steps if not isinstance(step, LoadAnnotations)]
+    if scale != 1:
+        for step in steps:
+            _enlarge(step, scale)
+    return Compose(steps), 1.0 if any(isinstance(step, Resize) for step in steps) else float(scale)
+
+
+def _enlarge(step: Any, scale: float) -> None:
+    if isinstance(step, Resize) and step.scale is not None:
+        step.scale = tuple(max(1, round(side * scale)) for side in step.scale)
+    elif isinstance(step, Resize):
+        step.scale_factor = tuple(factor * scale for factor in step.scale_factor)
+    elif isinstance(step, Pad) and step.size is not None:
+        strides = (math.ceil(side * scale / _LARGEST_STRIDE) for side in step.size)
+        step.size = tuple(count * _LARGEST_STRIDE for count in strides)
+
+
+def _class_names(loaded: nn.Module, model: nn.Module) -> Mapping[int, str] | None:
+    """None also where `init_detector` has guessed COCO's names for a model of other classes."""
+    names = (getattr(loaded, "dataset_meta", None) or {}).get("classes")
+    head = heads.final_head(model)
+    parts = [] if head is None else head.modules()
+    count = next((part.num_classes for part in parts if hasattr(part, "num_classes")), None)
+    return dict(enumerate(names)) if names and count in (None, len(names)) else None
+
+
+def _refuse_unsuitable(model: nn.Module) -> None:
+    name = type(model).__name__
+    if isinstance(model, models.SOLO | models.SOLOv2):
+        problem = f"{name} predicts masks but no boxes"
+    elif isinstance(model, models.FastRCNN):
+        problem = f"{name} needs proposals with each image"
+    elif hasattr(model, "language_model"):
+        problem = f"{name} needs a text prompt with each image"
+    else:
+        return
+    raise ValueError(f"{problem}: give Ensemble a function of yours that returns Detections")

@@ -1,0 +1,50 @@
+"""Reads and writes MMDetection's `nms=dict(type=..., ...)`."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from boxmeld.methods import Method
+
+# These reach an `nms` dict from a base config or from MMEngine, and change no result.
+_WITHOUT_EFFECT = ("split_thr", "_scope_", "_delete_")
+_LIMITS = ("max_num", "score_threshold")
+
+
+class Settings(NamedTuple):
+    method: Method
+    max_detections: int | None
+    min_score: float | None
+
+
+def names_boxmeld(config: Mapping[str, Any] | None) -> bool:
+    """Whether `type` is ours: "boxmeld.WBF", or in a pure-Python config the class itself."""
+    kind = None if config is None else config.get("type")
+    if isinstance(kind, str):
+        return kind.startswith("boxmeld.")
+    return isinstance(kind, type) and issubclass(kind, Method)
+
+
+def read(nms: Mapping[str, Any]) -> Settings:
+    """The method that an `nms` dict of ours names, and mmcv's two limits on its output."""
+    fields = {key: value for key, value in nms.items() if key not in _WITHOUT_EFFECT + _LIMITS}
+    kind = fields["type"]
+    fields["type"] = kind.rpartition(".")[2] if isinstance(kind, str) else kind.__name__
+    try:
+        method = Method.from_dict(fields)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"in nms={dict(nms)}: {error}. If a key comes from a base config, "
+            "add _delete_=True to the nms dict"
+        ) from error
+    max_num = nms.get("max_num", -1)
+    return Settings(method, max_num if max_num > 0 else None, nms.get("score_threshold") or None)
+
+
+def write(method: Method, replaced: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The `nms` dict for `method`, with what it inherits from the dict that it replaces."""
+    replaced = replaced or {}
+    nms = {**method.to_dict(), "type": f"boxmeld.{type(method).__name__}"}
+    nms["class_agnostic"] = method.class_agnostic or replaced.get("class_agnostic", False)
+    if nms["iou_threshold"] is None:
+        nms["iou_threshold"] = replaced.get("iou_threshold")
+    return nms | {key: replaced[key] for key in _LIMITS if key in replaced}

@@ -1,0 +1,122 @@
+"""Puts our `batched_nms` where MMDetection holds mmcv's.
+
+mmcv's has no registry, hides the labels from the op that it calls, and drops the coordinates
+that the op returns. So the name is rebound, module by module, and stock types pass through.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+import mmcv.ops
+import mmdet
+import torch
+from mmdet.utils import large_image
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from boxmeld import columns
+from boxmeld.adapting import Postprocessor, single_source
+from boxmeld.detections import Detections
+from boxmeld_adapters.mmdet import settings
+from boxmeld_adapters.mmdet.converting import box_format_of
+
+NmsConfig = Mapping[str, Any] | None
+
+_stock_batched_nms = mmcv.ops.batched_nms
+_stock_shift_predictions = large_image.shift_predictions
+
+
+def batched_nms(
+    boxes: Tensor, scores: Tensor, idxs: Tensor, nms_cfg: NmsConfig, class_agnostic: bool = False
+) -> tuple[Tensor, Tensor]:
+    """`mmcv.ops.batched_nms`, which also knows the types "boxmeld.NMS", "boxmeld.WBF" and so on.
+
+    Returns the boxes with their scores as a last column, and the row of each one's best member.
+    Take boxes and scores from the former: methods move the one and lower the other.
+    """
+    if nms_cfg is None or not settings.names_boxmeld(nms_cfg):
+        return _stock_batched_nms(boxes, scores, idxs, nms_cfg, class_agnostic)
+    if torch.jit.is_tracing():
+        raise RuntimeError(
+            "a trace would record boxmeld's output as constants: export the model with a stock "
+            "nms type, or without NMS and run the method on its output"
+        )
+    postprocess, max_detections, min_score = _postprocessor_for(nms_cfg)
+    merged = postprocess(
+        Detections(boxes, scores, idxs, None, box_format_of(boxes)),
+        class_agnostic=class_agnostic and "class_agnostic" not in nms_cfg,
+        min_score=min_score,
+        max_detections=max_detections,
+    )
+    fused, final_scores = merged.as_candidates()[:2]
+    dets = columns.library_of(fused).concatenate((fused, final_scores[:, None]), 1)
+    dets = columns.as_tensor(dets)
+    if dets.dtype is not boxes.dtype:
+        dets = dets.to(torch.promote_types(boxes.dtype, scores.dtype))
+    return dets, merged.indices
+
+
+def _postprocessor_for(nms: Mapping[str, Any]) -> tuple[Postprocessor, int | None, float | None]:
+    # By value, since heads copy their config for every image. One model has no use for weights.
+    return _postprocessor(*[item for item in nms.items() if item[0] != "weights"])
+
+
+@lru_cache(maxsize=256)
+def _postprocessor(*items: tuple[str, Any]) -> tuple[Postprocessor, int | None, float | None]:
+    method, max_detections, min_score = settings.read(dict(items))
+    return Postprocessor(single_source(method)), max_detections, min_score
+
+
+def _writing_boxes_back(
+    boxes: Tensor, scores: Tensor, idxs: Tensor, nms_cfg: NmsConfig, class_agnostic: bool = False
+) -> tuple[Tensor, Tensor]:
+    """For callers that go on with `boxes[keep]`, where `boxes` is their own temporary."""
+    dets, keep = batched_nms(boxes, scores, idxs, nms_cfg, class_agnostic)
+    if settings.names_boxmeld(nms_cfg):
+        boxes.detach()[keep] = dets[:, :-1].to(boxes.dtype)
+    return dets, keep
+
+
+def _writing_boxes_and_scores_back(
+    boxes: Tensor, scores: Tensor, idxs: Tensor, nms_cfg: NmsConfig, class_agnostic: bool = False
+) -> tuple[Tensor, Tensor]:
+    dets, keep = _writing_boxes_back(boxes, scores, idxs, nms_cfg, class_agnostic)
+    if settings.names_boxmeld(nms_cfg):
+        scores.detach()[keep] = dets[:, -1].to(scores.dtype)
+    return dets, keep
+
+
+def _shifting_into_own_scores(*args: Any, **kwargs: Any) -> InstanceData:
+    """A lone patch would share its scores with the result, into which we write."""
+    shifted = _stock_shift_predictions(*args, **kwargs)
+    shifted.scores = shifted.scores.clone()
+    return shifted
+
+
+# Modules that are not listed keep mmcv's function, which fails loudly on our types.
+_CALLERS = {
+    "mmdet.models.dense_heads.base_dense_head": _writing_boxes_back,
+    "mmdet.models.dense_heads.centernet_head": batched_nms,
+    "mmdet.models.dense_heads.corner_head": batched_nms,
+    "mmdet.models.dense_heads.rpn_head": _writing_boxes_back,
+    "mmdet.models.dense_heads.rtmdet_ins_head": _writing_boxes_back,
+    "mmdet.models.dense_heads.yolox_head": _writing_boxes_back,
+    "mmdet.models.layers.bbox_nms": batched_nms,
+    "mmdet.models.roi_heads.trident_roi_head": batched_nms,
+    "mmdet.models.test_time_augs.det_tta": batched_nms,
+    "mmdet.utils.large_image": _writing_boxes_and_scores_back,
+}
+
+
+def install() -> None:
+    for name, replacement in _CALLERS.items():
+        module = import_module(name)
+        if not hasattr(module, "batched_nms"):
+            raise ImportError(
+                f"boxmeld replaces {name}.batched_nms, which mmdet {mmdet.__version__} "
+                "does not have: install mmdet 3.3"
+            )
+        vars(module)["batched_nms"] = replacement
+    large_image.shift_predictions = _shifting_into_own_scores
