@@ -29,7 +29,7 @@ def compiled(function: Any, *variant: Hashable) -> Callable[..., Any]:
     cache index at once can mix up its entries. The name also covers all kernel sources, since
     Numba notices a change only in the file of the function itself.
     """
-    digest = hashlib.sha256(repr((variant, get_host_cpu_name())).encode())
+    digest = hashlib.sha256(repr((variant, get_host_cpu_name(), numba.config.BOUNDSCHECK)).encode())
     folder = Path(__file__).parent
     for source in sorted([*folder.glob("*.py"), *folder.parent.glob("*.py")]):
         digest.update(source.read_bytes())

@@ -43,13 +43,13 @@ def merge(plan: Plan, candidates: Candidates, limit: int, with_leaders: bool = F
     sources = _ABSENT if sources is None else sources
     if image_ids is None:
         columns = boxes, scores, labels, _ABSENT, sources, weights
-        return Merged(*kernel(*columns, rows, leaders, *settings, limit), leaders)
+        return Merged._make((*kernel(*columns, rows, leaders, *settings, limit), leaders))
 
     compiled(images.order_by_image)(image_ids, rows)
     run = partial(kernel, boxes, scores, labels, image_ids, sources, weights)
     threads = min(torch.get_num_threads(), len(rows) // _ROWS_PER_THREAD)
     if threads < 2:
-        return Merged(*run(rows, leaders, *settings, limit), leaders)
+        return Merged._make((*run(rows, leaders, *settings, limit), leaders))
 
     sorted_ids = image_ids[rows]
     cuts = np.unique(sorted_ids.searchsorted(sorted_ids[:: len(rows) // (4 * threads)]))

@@ -1,6 +1,6 @@
 """The formulas compiled for Triton, and the primitives that they are built from there."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import triton
 import triton.language as tl
@@ -13,7 +13,7 @@ IS_INTERPRETED = triton.knobs.runtime.interpret
 device_function: Any = (lambda function: function) if IS_INTERPRETED else triton.jit
 
 # Triton evaluates annotations as kernel code, where only its own types are allowed.
-Tensor = tl.tensor
+Tensor: TypeAlias = tl.tensor
 
 
 @device_function

@@ -131,7 +131,7 @@ def _enrol(
     pull = formulas.pull(RULE, formulas.ratio(wide, best), overlap.to(tl.float64), is_repeat)
     pull = tl.where(joins, pull, one)
     added = formulas.tally_of(wide, weight.to(tl.float64), one, tl.where(is_repeat, 0.0, one))
-    entry = (old[0] + added[0],)
-    for column in tl.static_range(1, TALLY):
+    entry: Tensor = ()
+    for column in tl.static_range(TALLY):
         entry = entry + (old[column] + added[column],)
     return entry + (old[TALLY] + pull, best), (pull / (old[TALLY] + pull)).to(score.dtype)

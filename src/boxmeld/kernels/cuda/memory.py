@@ -19,10 +19,10 @@ NOT_FINITE, SWAPPED = tl.constexpr(plan.NOT_FINITE), tl.constexpr(plan.SWAPPED)
 
 @device_function
 def load_tuple(first: Tensor, step: Tensor, mask: Tensor, LENGTH: tl.constexpr) -> Tensor:
-    values = (tl.load(first, mask, other=0.0),)
-    for _ in tl.static_range(1, LENGTH):
-        first += step
+    values: Tensor = ()
+    for _ in tl.static_range(LENGTH):
         values = values + (tl.load(first, mask, other=0.0),)
+        first += step
     return values
 
 
