@@ -54,14 +54,22 @@ def _shifted_nms(function, boxes, scores, groups, threshold):
 def _forms(scene):
     groups = _groups(scene)
     tensors = [torch.from_numpy(column) for column in (scene.boxes, scene.scores, groups)]
-    return groups, tensors, np.column_stack([scene.boxes, scene.scores, groups])
+    return groups, tensors
+
+
+def _xywh(boxes):
+    return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+
+
+def _supervised(scene):
+    return supervision.Detections(scene.boxes, confidence=scene.scores, class_id=_groups(scene))
 
 
 def nms(scene, threshold):
-    (groups, tensors, rows), small = _forms(scene), len(scene.boxes) <= QUADRATIC_LIMIT
+    (groups, tensors), small = _forms(scene), len(scene.boxes) <= QUADRATIC_LIMIT
     classes = groups if groups.any() else None
     boxes, scores = scene.boxes - scene.boxes.min(), scene.scores  # lsnms wants no negatives
-    xywh = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(float)
+    xywh = _xywh(boxes).astype(float)
     shifted = boxes, scores.astype(float), classes, threshold
     config = {"type": "nms", "iou_threshold": threshold}
     plain = (torchvision.nms, *tensors[:2]) if torchvision else ()
@@ -86,7 +94,7 @@ def nms(scene, threshold):
         (
             "supervision",
             supervision and small,
-            lambda: (supervision.box_non_max_suppression, rows, threshold),
+            lambda: (_supervised(scene).with_nms, threshold),
         ),
     )
 
@@ -101,17 +109,17 @@ def _opencv_soft_nms(rectangles, scores, groups):
 def soft_nms(scene):
     if len(scene.boxes) > QUADRATIC_LIMIT:
         return {}
-    groups, tensors, rows = _forms(scene)
+    groups, tensors = _forms(scene)
     config = {"type": "soft_nms", "method": "gaussian", "sigma": 0.5, "min_score": 0.001}
     tensors = [tensors[0].float(), tensors[1].float(), tensors[2]]
-    rectangles = np.hstack([rows[:, :2], rows[:, 2:4] - rows[:, :2]]).astype("i4")
+    rectangles = _xywh(scene.boxes).astype("i4")
     return _offer(
         ("mmcv", mmcv, lambda: (mmcv.batched_nms, *tensors, config)),
         ("OpenCV", cv2, lambda: (_opencv_soft_nms, rectangles, scene.scores, groups)),
         (
             "supervision",
-            hasattr(supervision, "box_soft_non_max_suppression"),
-            lambda: (supervision.box_soft_non_max_suppression, rows),
+            supervision,
+            lambda: (_supervised(scene).with_soft_nms,),
         ),
         ("ensemble-boxes", ensemble_boxes, lambda: (ensemble_boxes.soft_nms, *normalised(scene))),
     )
@@ -134,8 +142,8 @@ def wbf(scene):
         ),
         (
             "supervision",
-            hasattr(supervision, "box_weighted_box_fusion"),
-            lambda: (supervision.box_weighted_box_fusion, _forms(scene)[2], 0.6),
+            supervision,
+            lambda: (partial(supervision.Detections.fuse, threshold=0.6), _supervised(scene)),
         ),
     )
 
