@@ -2,7 +2,6 @@
 
 import copy
 
-import mmcv
 import numpy as np
 import pytest
 import torch
@@ -10,6 +9,7 @@ import torch
 from with_mmdet import tiny  # first, since it skips where MMDetection is missing
 
 # isort: split
+import mmcv
 from mmdet.apis import init_detector
 from mmdet.registry import MODELS
 

@@ -90,6 +90,20 @@ def test_fused_proposals_leave_the_rpn():
     assert 8 < result.bboxes[0, 3] < 10
 
 
+def test_training_with_our_proposals_gives_stock_losses():
+    truth = InstanceData(bboxes=TWINS * 5, labels=torch.tensor([0, 1]))
+    shapes = {"img_shape": (64, 64), "pad_shape": (64, 64)}
+    losses = []
+    for kind in ("nms", "boxmeld.NMS"):
+        cfg = tiny.config("faster_rcnn")
+        cfg.model.train_cfg.rpn_proposal.update(nms={"type": kind}, nms_pre=50)
+        model = tiny.build(cfg).train()
+        sample = DetDataSample(gt_instances=truth, metainfo=shapes)
+        losses.append(model(torch.randn(1, 3, 64, 64), [sample], mode="loss"))
+    torch.testing.assert_close(*losses, rtol=0, atol=0)
+    losses[1]["loss_cls"].backward()
+
+
 @pytest.mark.parametrize("head", ["CenterNetHead", "CornerHead"])
 def test_keypoint_heads(head):
     cfg = ConfigDict(nms=SOFT_NMS, max_per_img=100)

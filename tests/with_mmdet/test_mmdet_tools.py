@@ -19,7 +19,7 @@ from mmengine.config import Config, ConfigDict
 from mmengine.structures import InstanceData
 
 import boxmeld as bm
-from boxmeld_adapters.mmdet import BoxmeldHook
+from boxmeld_adapters.mmdet import BoxmeldHook, BoxmeldTTAModel
 
 CONFIGS = Path(__file__).parents[2] / "configs" / "mmdet"
 STOCK = tiny.SHIPPED / "configs" / tiny.CONFIGS["yolox"]
@@ -174,6 +174,19 @@ def test_the_tta_config(one_liner_run, weights, three_images, tmp_path):
         best = single_view[path][0]
         overlaps = bm.ops.box_iou(best.bboxes, result.bboxes[result.labels == best.labels])
         assert 0.8 < overlaps.max() < 1
+
+
+def test_the_manuals_examples_run(repository):
+    manual = (repository / "docs" / "mmdetection.md").read_text()
+    assert ONE_LINER in manual
+    assert HOOK in manual
+    assert PURE_PYTHON.partition("import *\n\n")[2] in manual
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(example, names)
+    tiny.assert_same(names["stock"].pred_instances, names["fused"])
+    tta_model = MODELS.build(ConfigDict(names["tta_model"], module=names["model"]))
+    assert isinstance(tta_model, BoxmeldTTAModel)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ _HAS_NO_NMS = "it has no NMS"
 _IGNORES_NMS_TYPE = {
     models.DetectionTransformer: _HAS_NO_NMS,
     models.SparseRoIHead: _HAS_NO_NMS,
-    models.MaskFormerHead: _HAS_NO_NMS,
+    models.MaskFormer: _HAS_NO_NMS,
     models.CenterNetHead: "its head picks peaks and runs no NMS",
     models.SOLO: "it runs Matrix NMS on masks",
     models.SOLOv2: "it runs Matrix NMS on masks",

@@ -28,6 +28,46 @@ _stock_batched_nms = mmcv.ops.batched_nms
 _stock_shift_predictions = large_image.shift_predictions
 
 
+class _Step:
+    """What one `nms` dict of ours asks for, with the arguments and results of mmcv's function."""
+
+    def __init__(self, nms: Mapping[str, Any]) -> None:
+        method, self._max_detections, self._min_score = settings.read(nms)
+        self._postprocess = Postprocessor(single_source(method))
+        self.moves_boxes = method.plan.fusion is not None
+
+    def __call__(self, boxes: Tensor, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        if torch.jit.is_tracing():
+            raise RuntimeError(
+                "a trace would record boxmeld's output as constants: export the model with a "
+                "stock nms type, or without NMS and run the method on its output"
+            )
+        merged = self._postprocess(
+            Detections(boxes, scores, labels, None, box_format_of(boxes)),
+            min_score=self._min_score,
+            max_detections=self._max_detections,
+        )
+        fused, final_scores = merged.as_candidates()[:2]
+        dets = columns.library_of(fused).concatenate((fused, final_scores[:, None]), 1)
+        dets = columns.as_tensor(dets)
+        if dets.dtype is not boxes.dtype:
+            dets = dets.to(torch.promote_types(boxes.dtype, scores.dtype))
+        return dets, merged.indices
+
+
+def _step_for(nms: NmsConfig, class_agnostic: bool) -> _Step | None:
+    """None for a stock type. Steps are cached by value: heads copy their config for each image."""
+    if nms is None or not settings.names_boxmeld(nms):
+        return None
+    # Weights may be a list, which is no cache key, and one model has no use for them.
+    return _cached_step(class_agnostic, *[item for item in nms.items() if item[0] != "weights"])
+
+
+@lru_cache(maxsize=256)
+def _cached_step(class_agnostic: bool, *items: tuple[str, Any]) -> _Step:
+    return _Step({"class_agnostic": class_agnostic, **dict(items)})
+
+
 def batched_nms(
     boxes: Tensor, scores: Tensor, idxs: Tensor, nms_cfg: NmsConfig, class_agnostic: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -36,46 +76,22 @@ def batched_nms(
     Returns the boxes with their scores as a last column, and the row of each one's best member.
     Take boxes and scores from the former: methods move the one and lower the other.
     """
-    if nms_cfg is None or not settings.names_boxmeld(nms_cfg):
+    step = _step_for(nms_cfg, class_agnostic)
+    if step is None:
         return _stock_batched_nms(boxes, scores, idxs, nms_cfg, class_agnostic)
-    if torch.jit.is_tracing():
-        raise RuntimeError(
-            "a trace would record boxmeld's output as constants: export the model with a stock "
-            "nms type, or without NMS and run the method on its output"
-        )
-    postprocess, max_detections, min_score = _postprocessor_for(nms_cfg)
-    merged = postprocess(
-        Detections(boxes, scores, idxs, None, box_format_of(boxes)),
-        class_agnostic=class_agnostic and "class_agnostic" not in nms_cfg,
-        min_score=min_score,
-        max_detections=max_detections,
-    )
-    fused, final_scores = merged.as_candidates()[:2]
-    dets = columns.library_of(fused).concatenate((fused, final_scores[:, None]), 1)
-    dets = columns.as_tensor(dets)
-    if dets.dtype is not boxes.dtype:
-        dets = dets.to(torch.promote_types(boxes.dtype, scores.dtype))
-    return dets, merged.indices
-
-
-def _postprocessor_for(nms: Mapping[str, Any]) -> tuple[Postprocessor, int | None, float | None]:
-    # By value, since heads copy their config for every image. One model has no use for weights.
-    return _postprocessor(*[item for item in nms.items() if item[0] != "weights"])
-
-
-@lru_cache(maxsize=256)
-def _postprocessor(*items: tuple[str, Any]) -> tuple[Postprocessor, int | None, float | None]:
-    method, max_detections, min_score = settings.read(dict(items))
-    return Postprocessor(single_source(method)), max_detections, min_score
+    return step(boxes, scores, idxs)
 
 
 def _writing_boxes_back(
     boxes: Tensor, scores: Tensor, idxs: Tensor, nms_cfg: NmsConfig, class_agnostic: bool = False
 ) -> tuple[Tensor, Tensor]:
     """For callers that go on with `boxes[keep]`, where `boxes` is their own temporary."""
-    dets, keep = batched_nms(boxes, scores, idxs, nms_cfg, class_agnostic)
-    if settings.names_boxmeld(nms_cfg):
-        boxes.detach()[keep] = dets[:, :-1].to(boxes.dtype)
+    step = _step_for(nms_cfg, class_agnostic)
+    if step is None:
+        return _stock_batched_nms(boxes, scores, idxs, nms_cfg, class_agnostic)
+    dets, keep = step(boxes, scores, idxs)
+    if step.moves_boxes:
+        boxes.detach().index_copy_(0, keep, dets[:, :-1].to(boxes.dtype))
     return dets, keep
 
 
@@ -84,7 +100,7 @@ def _writing_boxes_and_scores_back(
 ) -> tuple[Tensor, Tensor]:
     dets, keep = _writing_boxes_back(boxes, scores, idxs, nms_cfg, class_agnostic)
     if settings.names_boxmeld(nms_cfg):
-        scores.detach()[keep] = dets[:, -1].to(scores.dtype)
+        scores.detach().index_copy_(0, keep, dets[:, -1].to(scores.dtype))
     return dets, keep
 
 
