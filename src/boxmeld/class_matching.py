@@ -5,7 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import count, permutations
 from numbers import Integral
 
-import torch
+import numpy as np
+
+from boxmeld import columns
+from boxmeld.kernels.plan import Array
 
 Names = Mapping[int, str | None]  # by label; None leaves a class out
 GivenNames = Names | Sequence[str | None]
@@ -31,13 +34,14 @@ class Relabelling:
         if names is not None:
             labels = range(max(names, default=-1) + 2)  # the last stands for all out of range
             lookup = [outputs.get(n, _LEFT_OUT if n in names else _UNNAMED) for n in labels]
-            self._lookup = torch.tensor(lookup)
+            self._lookup = np.array(lookup, np.int64)
 
-    def __call__(self, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | bool]:
+    def __call__(self, labels: Array) -> tuple[Array, Array]:
         """The output labels, and which rows are of a class that is not left out."""
         if self._lookup is None:
             return labels, True
-        outputs = self._lookup.to(labels.device)[labels.clamp(-1, len(self._lookup) - 1)]
+        lookup = columns.cast("labels", self._lookup, self._lookup.dtype, labels)
+        outputs = lookup[labels.clip(-1, len(lookup) - 1)]
         if (is_unnamed := outputs == _UNNAMED).any():
             label = int(labels[is_unnamed][0])
             raise ValueError(f"model {self._model} found class {label}, which its names lack")

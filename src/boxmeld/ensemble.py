@@ -6,9 +6,9 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
+from boxmeld import columns
 from boxmeld.adapting import (
     Detector,
     Postprocessor,
@@ -18,9 +18,9 @@ from boxmeld.adapting import (
     split_images,
 )
 from boxmeld.class_matching import GivenNames, match_classes
-from boxmeld.columns import refuse_rows
 from boxmeld.detections import Detections
 from boxmeld.images import ImageLike, as_rgb, mirrored, resized
+from boxmeld.kernels.plan import Array
 from boxmeld.methods import WBF, Method, _count, _number
 from boxmeld.voting import Voting
 
@@ -115,32 +115,35 @@ class Ensemble:
     ) -> Detections:
         """One source: in the original images, under output labels, without useless rows."""
         table = join_images(self._detectors[model](images, scale, self._candidate_score))
-        boxes, scores, labels, image_ids = table.boxes, table.scores, table.labels, table.image_ids
-        is_finite = boxes.isfinite().all(1) & scores.isfinite()
+        boxes, scores, labels, image_ids, *_ = table.as_candidates()
+        library = columns.library_of(boxes)
+        is_finite = library.isfinite(boxes).all(1) & library.isfinite(scores)
         if not is_finite.all():
             self._warner.warn_of_dropped()
-        is_useful = is_finite & (scores > self._candidate_score)
-        labels, is_wanted = self._relabellings[model](labels)
-        is_useful &= is_wanted
-
-        sizes = boxes.new_tensor([image.shape[1::-1] for image in images])[image_ids]
+        labels, is_wanted = self._relabellings[model](
+            library.zeros_like(image_ids) if labels is None else labels
+        )
+        corners = np.array([image.shape[1::-1] * 2 for image in images], np.float32)
+        corners = columns.cast("sizes", corners, corners.dtype, boxes)[image_ids]
         if is_mirrored:
-            boxes = _mirror(boxes, sizes[:, 0])
+            boxes = _mirror(boxes, corners[:, 0])
         if table.box_format == "rotated":
-            sides = boxes[:, 2:4]
+            has_area = boxes[:, 2:4] > 0
         else:  # frameworks differ in whether they clip before NMS
-            boxes = torch.minimum(boxes.clamp(min=0), sizes.repeat(1, 2))
-            sides = boxes[:, 2:] - boxes[:, :2]
-        is_useful &= (sides > 0).all(1)  # a box without area would merge with nothing
-        return Detections(boxes, scores, labels, image_ids, table.box_format)[is_useful]
+            boxes = library.minimum(boxes.clip(0), corners)
+            has_area = boxes[:, 2:] > boxes[:, :2]
+        # A box without area would merge with nothing, and so survive every method.
+        is_useful = is_finite & is_wanted & has_area.all(1) & (scores > self._candidate_score)
+        return Detections.from_columns(boxes, scores, labels, image_ids)[is_useful]
 
 
-def _mirror(boxes: torch.Tensor, widths: torch.Tensor) -> torch.Tensor:
+def _mirror(boxes: Array, widths: Array) -> Array:
+    stack = columns.library_of(boxes).stack
     if boxes.shape[1] == 5:
-        x, y, width, height, angle = boxes.unbind(1)
-        return torch.stack((widths - x, y, width, height, -angle), 1)
-    left, top, right, bottom = boxes.unbind(1)
-    return torch.stack((widths - right, top, widths - left, bottom), 1)
+        x, y, width, height, angle = boxes.T
+        return stack((widths - x, y, width, height, -angle), 1)
+    left, top, right, bottom = boxes.T
+    return stack((widths - right, top, widths - left, bottom), 1)
 
 
 def _scales(scales: Sequence[float]) -> tuple[float, ...]:
@@ -184,7 +187,7 @@ class _Function:
         boxes = table.boxes.clone()
         if table.box_format == "xyxy":
             demand = "must have x1 <= x2 and y1 <= y2 (are these xywh?)"
-            refuse_rows(
+            columns.refuse_rows(
                 f"{self._name}'s boxes", demand, boxes, (boxes[:, 2:] < boxes[:, :2]).any(1)
             )
         boxes[:, 0:4:2] *= image.shape[1] / shown.shape[1]

@@ -106,8 +106,9 @@ def strongest(scores: Array, limit: int, groups: Array = None) -> Array:
     if isinstance(scores, np.ndarray):
         return _strongest_by_partition(scores, limit, groups)
     if scores.is_cpu:
+        values = columns.on_host(columns.as_array("scores", scores))
         groups = None if groups is None else groups.numpy()
-        return torch.from_numpy(strongest(columns.as_array("scores", scores), limit, groups))
+        return torch.from_numpy(_strongest_by_partition(values, limit, groups))
     return best_first(scores, limit, groups).sort().values
 
 
@@ -126,13 +127,14 @@ def _strongest_by_partition(scores: np.ndarray, limit: int, groups: Array) -> np
     return np.flatnonzero(is_kept)
 
 
-def best_first(scores: torch.Tensor, limit: int, groups: torch.Tensor | None) -> torch.Tensor:
+def best_first(scores: Array, limit: int, groups: Array) -> Array:
     """The rows of each group's `limit` best scores: by group, then by descending score."""
-    order = scores.argsort(descending=True, stable=True)
-    if groups is None:
-        return order[:limit]
-    groups, regrouped = groups[order].sort(stable=True)
-    return order[regrouped][places_in_group(groups) < limit]
+    if isinstance(scores, np.ndarray):
+        order = np.lexsort((-scores,) if groups is None else (-scores, groups))
+    else:
+        order = scores.argsort(descending=True, stable=True)
+        order = order if groups is None else order[groups[order].argsort(stable=True)]
+    return order[:limit] if groups is None else order[places_in_group(groups[order]) < limit]
 
 
 def places_in_group(groups: Array) -> Array:

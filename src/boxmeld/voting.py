@@ -2,14 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
+import numpy as np
 import torch
 
 from boxmeld import columns
 from boxmeld.adapting import under_settings
 from boxmeld.detections import Detections
+from boxmeld.kernels.plan import Candidates
 from boxmeld.methods import WBF, Method
 from boxmeld.picking import best_first
+
+Jury = tuple[int, ...]  # model numbers
 
 
 class Voting:
@@ -40,49 +45,70 @@ class Voting:
                     f"and there are {voters}"
                 )
 
-        juries = defaultdict(list)
-        for label in sorted(set().union(*(known[model] for model in self.models))):
-            jury = tuple(model for model in self.models if label in known[model])
-            juries[jury].append(label)
-        self._juries: dict[tuple[int, ...], torch.Tensor | None] = {tuple(self.models): None}
-        if juries.keys() - self._juries.keys() and not method.class_agnostic:
-            self._juries = {jury: torch.tensor(labels) for jury, labels in juries.items()}
+        # Where classes may meet, each model has a say on every box.
+        self._juries = _juries(
+            self.models, [set()] * len(known) if method.class_agnostic else known
+        )
 
     def __call__(self, sources: dict[int, list[Detections]], limit: int | None) -> Detections:
         """From each model's views: the boxes over `min_score`, by image and descending score."""
         verdicts = []
-        for jury, labels in self._juries.items():
-            tables = [_among(view, labels) for model in jury for view in sources[model]]
+        for jury, is_theirs in self._juries.items():
+            tables = [_among(view, is_theirs) for model in jury for view in sources[model]]
             verdicts.append(self._merge(jury, tables, limit))
         merged = Detections.cat(verdicts)
-        merged = merged[merged.scores > self._min_score]
-        most = len(merged) if limit is None else limit
-        return merged[best_first(merged.scores, most, merged.image_ids)]
+        _, scores, _, image_ids, *_ = merged.as_candidates()
+        best = best_first(scores, len(merged) if limit is None else limit, image_ids)
+        return merged[best[scores[best] > self._min_score]]
 
-    def _merge(
-        self, jury: tuple[int, ...], tables: list[Detections], limit: int | None
-    ) -> Detections:
-        weights = [self._weights[model] for model in jury for _ in range(self._views)]
-        method = self._method.replace(weights=weights)
-        if not isinstance(method, WBF) or method.min_votes == 1 or len(self._weights) == 1:
-            return method(*tables, max_detections=limit)
-
-        # The method would count sources, and so let a model second its own mirror image.
-        joined = Detections.cat(tables).as_candidates()
-        sources = columns.part_numbers([len(table) for table in tables], joined.scores)
-        candidates = joined._replace(
-            labels=None if method.class_agnostic else joined.labels,
-            sources=sources,
-            weights=method.relative_weights(len(tables)),
-        )
-        rows, scores, boxes, _, leaders = method.replace(min_votes=1).run(candidates, None, True)
-        merged = Detections.from_columns(
-            boxes, scores, joined.labels[rows], joined.image_ids[rows], rows
-        )
-        has_voted = merged.scores.new_zeros((len(sources) + 1, len(jury)))  # the last row is for -1
-        has_voted[columns.as_tensor(leaders), columns.as_tensor(sources) // self._views] = 1
-        return merged[has_voted[merged.indices].sum(1) >= min(method.min_votes, len(jury))]
+    def _merge(self, jury: Jury, tables: list[Detections], limit: int | None) -> Detections:
+        weights = tuple(self._weights[model] for model in jury for _ in range(self._views))
+        method = _weighted(self._method, weights)
+        if isinstance(method, WBF) and method.min_votes > 1 and len(self._weights) > 1:
+            return _fuse_counting_models(method, tables, self._views)
+        return method(*tables, max_detections=limit)
 
 
-def _among(table: Detections, labels: torch.Tensor | None) -> Detections:
-    return table if labels is None else table[torch.isin(table.labels, labels.to(table.device))]
+def _juries(models: list[int], known: Sequence[set[int]]) -> dict[Jury, np.ndarray | None]:
+    """For each jury: whether each label is theirs, or None if all are."""
+    labels_of = defaultdict(list)
+    for label in sorted(set().union(*known)):
+        if jury := tuple(model for model in models if label in known[model]):
+            labels_of[jury].append(label)
+    if labels_of.keys() <= {tuple(models)}:
+        return {tuple(models): None}
+    labels = np.arange(max(map(max, labels_of.values())) + 1)
+    return {jury: np.isin(labels, theirs) for jury, theirs in labels_of.items()}
+
+
+def _among(table: Detections, is_theirs: np.ndarray | None) -> Detections:
+    if is_theirs is None:
+        return table
+    labels = table.as_candidates().labels
+    if not isinstance(labels, np.ndarray):
+        return table[torch.from_numpy(is_theirs).to(labels.device)[labels]]
+    return table[is_theirs[labels]]
+
+
+@lru_cache(maxsize=256)
+def _weighted(method: Method, weights: tuple[float, ...]) -> Method:
+    return method.replace(weights=weights)
+
+
+def _fuse_counting_models(method: WBF, tables: list[Detections], views: int) -> Detections:
+    """`min_votes` as the method has it would let a model second its own mirror image."""
+    boxes, scores, labels, image_ids, *_ = Detections.cat(tables).as_candidates()
+    sources = columns.part_numbers([len(table) for table in tables], scores)
+    groups, weights = (
+        None if method.class_agnostic else labels,
+        method.relative_weights(len(tables)),
+    )
+    candidates = Candidates(boxes, scores, groups, image_ids, sources, weights)
+    rows, scores, boxes, _, leaders = method.replace(min_votes=1).run(candidates, None, True)
+
+    models = len(tables) // views
+    ballots = (leaders * models + sources // views)[leaders >= 0]  # a cluster and a model in one
+    library = columns.library_of(ballots)
+    votes = library.bincount(library.unique(ballots) // models, minlength=len(sources))
+    fused = Detections.from_columns(boxes, scores, labels[rows], image_ids[rows], rows)
+    return fused[votes[rows] >= min(method.min_votes, models)]

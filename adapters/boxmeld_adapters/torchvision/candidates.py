@@ -85,11 +85,13 @@ def _of_pyramid(
     least_logit = _logit_below(max(model.score_thresh, 0) ** (2 if has_centerness else 1))
     levels = []
     for level, logits in enumerate(outputs["cls_logits"]):
-        rows, labels = _unravel(positions_over(logits, least_logit), logits.shape[2])
-        image_ids, places = _unravel(rows, logits.shape[1])
-        scores = _sigmoid(logits[image_ids, places, labels])
+        flat = logits.flatten(1)
+        image_ids, offsets = _unravel(positions_over(logits, least_logit), flat.shape[1])
+        places, labels = _unravel(offsets, logits.shape[2])
+        scores = _sigmoid_at(flat, image_ids, offsets)
         if has_centerness:
-            scores = (scores * outputs["bbox_ctrness"][level].sigmoid().take(rows)).sqrt()
+            centerness = _sigmoid_at(outputs["bbox_ctrness"][level][..., 0], image_ids, places)
+            scores = (scores * centerness).sqrt()
         over = positions_over(scores, model.score_thresh)
         best = over[strongest(scores[over], model.topk_candidates, image_ids[over])]
         image_ids, places = image_ids[best], places[best]
@@ -106,9 +108,20 @@ def _logit_below(probability: float) -> float:
     return math.log(lower / (1 - lower)) if lower > 0 else -math.inf
 
 
-def _sigmoid(logits: Tensor) -> Tensor:
-    """Rounds as in a dense tensor: torch treats what is left over after whole vectors apart."""
-    return pad(logits, (0, -len(logits) % _VECTOR)).sigmoid()[: len(logits)]
+def _sigmoid_at(logits: Tensor, image_ids: Tensor, offsets: Tensor) -> Tensor:
+    """Some entries of each image's sigmoid, rounded as if all had been computed.
+
+    On the CPU, torch's last digit differs between whole vectors and the values left after them.
+    """
+    picked = logits[image_ids, offsets]
+    if not logits.is_cpu:
+        return picked.sigmoid()
+    scores = pad(picked, (0, -len(picked) % _VECTOR)).sigmoid()[: len(picked)]
+    whole = logits.shape[1] - logits.shape[1] % _VECTOR
+    if (is_left := offsets >= whole).any():
+        rests = torch.stack([own[whole:].sigmoid() for own in logits])
+        scores[is_left] = rests[image_ids[is_left], offsets[is_left] - whole]
+    return scores
 
 
 def _unravel(positions: Tensor, width: int) -> tuple[Tensor, Tensor]:

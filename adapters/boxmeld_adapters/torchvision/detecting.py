@@ -38,7 +38,8 @@ class _Detector:
             images, scale = [shrink_by_padding(image, scale) for image in images], 1
         weight = next(self._model.parameters())
         pixels = (torch.from_numpy(image).to(weight.device).permute(2, 0, 1) for image in images)
-        inputs = [image.contiguous().to(weight.dtype).div_(255) for image in pixels]
+        dense = torch.contiguous_format
+        inputs = [image.to(weight.dtype, memory_format=dense).div_(255) for image in pixels]
         with _evaluating(self._model):
             outputs = self._variant(scale, min_score)(inputs)
         return [to_detections(output) for output in outputs]

@@ -58,10 +58,8 @@ class _Detector:
         head = Head(raw, predictor.args.task, len(network.names), settings)
         tables = split_images(head.candidates, len(frames))
         for table, frame in zip(tables, frames, strict=True):
-            is_rotated = table.box_format == "rotated"
-            scale_boxes(
-                batch.shape[2:], table.boxes[:, :4], frame.shape, xywh=is_rotated
-            )  # in place
+            boxes = table.as_candidates().boxes  # scaled in place
+            scale_boxes(batch.shape[2:], boxes, frame.shape, xywh=table.box_format == "rotated")
         return tables
 
 
