@@ -16,8 +16,8 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
     result_action="return_value",
 )
-for place, command in enumerate(commands.COMMANDS):
-    app.command(command, name="eval" if command is commands.evaluate else None, sort_key=place)
+for place, (name, command) in enumerate(commands.COMMANDS.items()):
+    app.command(command, name=name, sort_key=place)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

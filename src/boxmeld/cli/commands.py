@@ -1,6 +1,7 @@
 """The commands. Each is a thin layer over a function of `boxmeld.files`."""
 
 import json as json_module
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -226,4 +227,11 @@ def predict(
     return 3 if skipped else 0
 
 
-COMMANDS = (demo, fuse, evaluate, tune, draw, predict)
+COMMANDS: dict[str, Callable[..., int | None]] = {
+    "demo": demo,
+    "fuse": fuse,
+    "eval": evaluate,
+    "tune": tune,
+    "draw": draw,
+    "predict": predict,
+}

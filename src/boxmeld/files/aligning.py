@@ -33,7 +33,6 @@ def align(tables: Sequence[BoxTable]) -> list[BoxTable]:
         image_places = _add(images, table.images, image_matches)
         class_places = _add(classes, table.classes, class_matches)
         numbered.append(_renumbered(table, image_places, class_places))
-    images, classes = with_ids(images, None), with_ids(classes, None)
     aligned = _in_one_unit([replace(table, images=images, classes=classes) for table in numbered])
     _check_numbering(tables, aligned)
     columns = filled[0].boxes.shape[1] if filled else 4
@@ -49,6 +48,7 @@ def _add(known: list[Entry], new: Sequence[Entry], matches: list[int | None]) ->
             known.append(entry)
         known[place] = complete(known[place], entry)
         places.append(place)
+    known[:] = with_ids(known, first=None)
     return np.array(places, np.int64)
 
 
@@ -117,7 +117,8 @@ def _check_numbering(originals: Sequence[BoxTable], aligned: Sequence[BoxTable])
 
 
 def _shifted_range(first: BoxTable, second: BoxTable) -> str | None:
-    ids = [[k.id for k in table.classes if isinstance(k.id, int)] for table in (first, second)]
+    texts = [[str(kind.id) for kind in table.classes] for table in (first, second)]
+    ids = [[int(id) for id in side if id.isdecimal() and len(id) < 19] for side in texts]
     if not all(ids):
         return None
     ranges = [(min(side), max(side)) for side in ids]

@@ -1,13 +1,13 @@
 """Between columns of text, named by role, and a `BoxTable`. CSV and txt files share this."""
 
 import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
 
 from boxmeld.files import roles
+from boxmeld.files.matching import as_words, composed
 from boxmeld.files.table import BoxTable, Entry, Locator, factorize, refuse_first
 
 WHOLE_NUMBER = r"^-?[0-9]{1,18}(\.0*)?$"
@@ -30,13 +30,10 @@ def read_numbers(
     is_plain = numbers.null_count().equals(cells.null_count())
     if decimal is None and is_plain and usual == ".":
         return numbers
-    if decimal is None:
-        mark, ungrouped = _find_decimal_mark(cells, where), pl.all()
-    else:
-        separator = "," if decimal == "." else "."
-        is_grouped = pl.all().str.contains(rf"^-?[1-9]\d{{0,2}}([{separator}\s]\d{{3}})+(\D|$)")
-        joined = pl.all().str.replace_all(rf"[{separator}\s]", "")
-        mark, ungrouped = decimal, pl.when(is_grouped).then(joined).otherwise(pl.all())
+    mark = decimal or _find_decimal_mark(cells, where)
+    gap = r"[,\s]" if mark == "." else r"[.\s]"
+    is_grouped = pl.all().str.contains(rf"^-?[1-9]\d{{0,2}}({gap}\d{{3}})+([{mark}]|$)")
+    ungrouped = pl.when(is_grouped).then(pl.all().str.replace_all(gap, "")).otherwise(pl.all())
     numbers = cells.select(ungrouped.str.replace(mark, ".", literal=True))
     numbers = numbers.cast(pl.Float64, strict=False)
     for column in cells:
@@ -47,9 +44,9 @@ def read_numbers(
 def _find_decimal_mark(cells: pl.DataFrame, where: Locator) -> str:
     """Refuses a file in which the mark might as well separate thousands."""
     texts = pl.concat([column.rename("") for column in cells]).drop_nulls()
-    marked = {mark: texts.filter(texts.str.contains(mark, literal=True)) for mark in ".,"}
     thousands = r"^-?[1-9]\d{0,2}[.,]\d{3}$"
-    decimals = {mark: (~found.str.contains(thousands)).sum() for mark, found in marked.items()}
+    telling = texts.filter(~texts.str.contains(thousands))
+    decimals = {mark: telling.str.contains(rf"^[^{mark}]*[{mark}][^.,]*$").sum() for mark in ".,"}
     mark = "," if decimals[","] > decimals["."] else "."
     for doubtful in ".,":
         if doubtful != mark or not decimals[mark]:
@@ -73,13 +70,16 @@ def read_boxes(numbers: pl.DataFrame, where: Locator) -> np.ndarray:
     return roles.to_corners(numbers.select(shape).to_numpy(order="c"), shape)
 
 
-def distinct_texts(texts: pl.Series) -> tuple[np.ndarray, list[int]]:
-    """Each text's number, and each number's first row. Accents may be composed or not."""
+def distinct_texts(
+    texts: pl.Series, key: Callable[[str], str] = composed
+) -> tuple[np.ndarray, list[int]]:
+    """Numbers the texts that differ in `key`. For each number, a row with its usual spelling."""
     numbers, spellings = factorize(texts.to_list())
-    same, _ = factorize([unicodedata.normalize("NFC", spelling) for spelling in spellings])
-    numbers = same[numbers]
-    is_first = np.diff(np.maximum.accumulate(numbers), prepend=-1) > 0
-    return numbers, np.flatnonzero(is_first).tolist()
+    first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+    same, _ = factorize([key(spelling) for spelling in spellings])
+    by_use = np.argsort(-np.bincount(numbers), kind="stable")
+    usual = by_use[np.unique(same[by_use], return_index=True)[1]]
+    return same[numbers], first_rows[usual].tolist()
 
 
 def as_ids(texts: Sequence[str]) -> Sequence[int | str]:
@@ -94,31 +94,29 @@ def read_classes(cells: pl.DataFrame, where: Locator) -> tuple[np.ndarray, list[
     present = [cells[role] for role in ("class_id", "label") if role in cells.columns]
     if not present:
         return np.zeros(len(cells), np.int64), [Entry(0)]
+    present = [column for column in present if column.is_not_null().any()] or present
     for column in present:
-        refuse_first(column.is_null(), where, f"the box has no {column.name}")
+        refuse_first(column.is_null(), where, "the box has no class")
     keys, names = present[0], present[-1]
-    numbers, first_rows = distinct_texts(keys)
-    spellings = keys.gather(first_rows)
-    is_numbered = spellings.str.contains(WHOLE_NUMBER).all()
-    if is_numbered:  # pandas writes 3.0 in a column that has gaps
-        same, ids = factorize(spellings.str.replace(r"\.0*$", "").to_list())
-        numbers, first_rows = same[numbers], np.take(first_rows, _first_of_each(same)).tolist()
-    else:
-        ids = spellings.to_list()
+    is_numbered = keys.unique().str.contains(WHOLE_NUMBER).all()
+    numbers, rows = distinct_texts(keys, _without_point if is_numbered else as_words)
+    ids = as_ids([_without_point(key) if is_numbered else key for key in keys.gather(rows)])
     if len(present) == 1:
-        return numbers, [Entry(id) if is_numbered else Entry(name=str(id)) for id in as_ids(ids)]
-    name_numbers, _ = distinct_texts(names)
-    firsts = np.array(first_rows, np.int64)[numbers]
+        return numbers, [Entry(id) if is_numbered else Entry(name=str(id)) for id in ids]
+    name_numbers, name_rows = distinct_texts(names, as_words)
+    others = np.array(rows, np.int64)[numbers]
     refuse_first(
-        name_numbers != name_numbers[firsts],
+        name_numbers != name_numbers[others],
         where,
-        lambda row: f"class {keys[row]} is {names[row]!r} here, {names[int(firsts[row])]!r} above",
+        lambda row: f"class {keys[row]} is {names[row]!r} here, {names[int(others[row])]!r} before",
     )
-    return numbers, list(map(Entry, as_ids(ids), names.gather(first_rows)))
+    usual_names = names.gather(name_rows).gather(name_numbers[rows])
+    return numbers, list(map(Entry, ids, usual_names))
 
 
-def _first_of_each(numbers: np.ndarray) -> np.ndarray:
-    return np.unique(numbers, return_index=True)[1]
+def _without_point(whole_number: str) -> str:
+    """pandas writes 3.0 in a column that has gaps."""
+    return whole_number.partition(".")[0]
 
 
 def number_columns(table: BoxTable, shape: Sequence[str]) -> dict[str, pl.Series]:

@@ -25,24 +25,25 @@ from boxmeld.files.table import (
     refuse_first,
 )
 
-_NO_SCORE = float("-inf")  # JSON cannot spell it
+_ABSENT = float("-inf")  # JSON cannot spell it
 _BATCH = 500_000  # records encoded at a time
 
 
 # Millions of these are made, and with gc=False the collector never visits them.
-class _Box(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
+class _Box(msgspec.Struct, array_like=True, gc=False):
     x: float
     y: float
     w: float
     h: float
+    surplus: float = _ABSENT  # msgspec could refuse it, but would not say in which record
 
 
 class _Annotation(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int | str
     bbox: _Box
-    score: float = _NO_SCORE
-    iscrowd: bool | None = None
+    score: float = _ABSENT
+    iscrowd: bool | float | None = None
 
 
 class _Image(msgspec.Struct):
@@ -108,8 +109,9 @@ def _as_table(
         return f"{path}, at ${'.annotations' if layout.format == 'coco-dataset' else ''}[{row}]"
 
     boxes = roles.to_corners(np.stack([column(f"bbox.{k}") for k in roles.XYWH], 1), roles.XYWH)
+    refuse_first(column("bbox.surplus") != _ABSENT, where, "bbox has over 4 values")
     scores = column("score")
-    scores = complete_scores(scores, scores == _NO_SCORE, where)
+    scores = complete_scores(scores, scores == _ABSENT, where)
     check_boxes(boxes, scores, where)
     image_numbers, images = _look_up(path, rows, "image_id", images, where)
     class_numbers, classes = _look_up(path, rows, "category_id", classes, where)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from boxmeld.files import cells, roles, sheet
-from boxmeld.files.matching import without_extension
+from boxmeld.files.matching import as_words, without_extension
 from boxmeld.files.sheet import Sheet
 from boxmeld.files.table import (
     BoxTable,
@@ -56,7 +56,7 @@ def read(
     extras = {column.name: column.gather(rows) for column in unread}
     layout = Layout(
         "kaggle" if is_kaggle else "csv",
-        normalised,
+        normalised if len(boxes) else None,
         found.cells.columns,
         found.roles,
         [field for field in fields or () if is_kaggle and field != roles.IGNORED],
@@ -137,7 +137,7 @@ def _read_voters(
     names: pl.Series, image_of_rows: np.ndarray, rows: np.ndarray, where: Locator
 ) -> Voters:
     refuse_first(names.is_null(), where, "the source column is empty")
-    numbers, first_rows = cells.distinct_texts(names)
+    numbers, first_rows = cells.distinct_texts(names, as_words)
     ballots = pl.DataFrame([image_of_rows, numbers]).unique(maintain_order=True).to_numpy()
     return Voters(names.gather(first_rows).to_list(), numbers[rows], ballots)
 
@@ -154,7 +154,8 @@ def _refuse_unnamed_roles(found: Sheet, table: BoxTable, given: Mapping[str, str
         elif not is_fractional and not settled & {"label", "class_id"}:
             pairs = pl.DataFrame({"image": table.image_numbers, "text": texts})
             varies_within_images = pairs.n_unique() > pairs["image"].n_unique()
-            role = "label" if varies_within_images and texts.is_duplicated().any() else None
+            is_serial_number = len(values) == len(texts) == texts.n_unique()
+            role = "label" if varies_within_images and not is_serial_number else None
         if role:
             raise ValueError(
                 f"{found.path}: no column is named {role}, but {name!r} may be it; "

@@ -67,7 +67,8 @@ def _own_layout(table: BoxTable) -> Layout:
 
 
 def _in_units_of(layout: Layout, table: BoxTable) -> BoxTable:
-    return table.in_units(layout.normalised, "the first input is in other units than these boxes")
+    normalised = table.normalised if layout.normalised is None else layout.normalised
+    return table.in_units(normalised, "the first input is in other units than these boxes")
 
 
 def _image_columns(table: BoxTable, numbers: np.ndarray, layout: Layout) -> dict[str, pl.Series]:

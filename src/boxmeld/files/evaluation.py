@@ -1,7 +1,7 @@
 """`evaluate`: COCO's mean average precision."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import hotcoco
 import numpy as np
@@ -92,7 +92,8 @@ class Judge:
         run.params.max_dets = [100]
         run.evaluate()
         run.accumulate()
-        precision = np.asarray(run.eval["precision"])[..., 0, 0]  # threshold, recall, class
+        curves: Any = run.eval
+        precision = np.asarray(curves["precision"])[..., 0, 0]  # threshold, recall, class
         precision = 100 * precision[:, :, precision[0, 0] >= 0]
         by_threshold = precision.mean((1, 2)) if precision.size else np.zeros(10)
         return Accuracy(float(by_threshold.mean()), float(by_threshold[0]), float(by_threshold[5]))

@@ -1,6 +1,6 @@
 """`read` and `write`, which pick a format by the file's name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -75,7 +75,7 @@ def _by_role(columns: Mapping[str, str], source_column: str | None) -> dict[str,
 
 def plan_output(
     path: Path, format: str | None, fields: str | None
-) -> tuple[list[Format], tuple[str, ...] | None]:
+) -> tuple[Sequence[Format], tuple[str, ...] | None]:
     """The formats that this output can have, the usual one first, and its field order."""
     if format is not None and format not in get_args(Format):
         raise ValueError(f"format must be one of {get_args(Format)}, not {format!r}")

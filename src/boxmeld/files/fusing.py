@@ -126,19 +126,17 @@ def _merge_voters(
     if len(weights) != len(voters.names):
         names = " ".join(voters.names)
         raise ValueError(f"got {len(weights)} weights for {len(voters.names)} sources: {names}")
-    ballots = np.unique(voters.ballots[:, 0] * len(weights) + voters.ballots[:, 1])
+    # Equal scores go by seat, and an image's voters are seated in the order of its rows.
+    seats: dict[int, int] = {}
     panels: dict[int, list[float]] = defaultdict(list)
-    seats = []
-    for ballot in ballots.tolist():
-        image, voter = divmod(ballot, len(weights))
-        seats.append(len(panels[image]))
-        panels[image].append(weights[voter])
-    panel_numbers, distinct_panels = factorize([tuple(panel) for panel in panels.values()])
+    for image, voter in voters.ballots.tolist():
+        if (ballot := image * len(weights) + voter) not in seats:
+            seats[ballot] = len(panels[image])
+            panels[image].append(weights[voter])
+    numbers, distinct_panels = factorize([tuple(panel) for panel in panels.values()])
     images = everything.image_ids.numpy()
-    seat_of_boxes = np.array(seats, int)[
-        ballots.searchsorted(images * len(weights) + voters.of_boxes)
-    ]
-    panel_of_boxes = panel_numbers[np.searchsorted(list(panels), images)]
+    seat_of_boxes = _look_up(seats, images * len(weights) + voters.of_boxes)
+    panel_of_boxes = _look_up(dict(zip(panels, numbers.tolist(), strict=True)), images)
     by_panel = np.argsort(panel_of_boxes, kind="stable")
     ends = np.bincount(panel_of_boxes, minlength=len(distinct_panels)).cumsum()
     results, rows = [everything[:0]], [by_panel[:0]]
@@ -151,3 +149,7 @@ def _merge_voters(
     best = np.concatenate(rows)
     order = np.argsort(images[best], kind="stable")
     return Detections.cat(results)[order], best[order]
+
+
+def _look_up(values: dict[int, int], keys: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(values.__getitem__, keys.tolist()), np.int64, len(keys))

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
+from itertools import chain, count
 
 from msgspec.structs import replace
 
@@ -30,35 +31,42 @@ def _without_zeros(name: str) -> str:
     return number[1] if number else name
 
 
-def _composed(name: str) -> str:
+def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _as_words(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").split())
+def as_words(name: str) -> str:
+    """Letter case counts only in a single letter, which is a class in reading text."""
+    words = " ".join(composed(name).replace("_", " ").split())
+    return words.casefold() if len(words) > 1 else words
 
 
 def match_images(known: Sequence[Entry], new: Sequence[Entry]) -> list[int | None]:
     """For each new image, its position among the known. File names count for more than ids."""
     ids, names = (_ids(known), _ids(new)), (_names(known), _names(new))
-    pairs = [names, ids, (names[0], ids[1]), (ids[0], names[1])]
-    if all(None not in side for side in names):
-        pairs = [names]  # two data sets may well give one id to different images
-    return _best(
-        (found for pair in pairs for found in _loosened(*pair, _image_spellings(*pair))), len(new)
-    )
+
+    def best_of(*pairs: tuple[_Keys, _Keys]) -> list[int | None]:
+        attempts = (_loosened(*pair, _image_spellings(*pair)) for pair in pairs)
+        return _best(chain.from_iterable(attempts), len(new))
+
+    by_name = best_of(names)
+    # Two data sets may well give one id to different images.
+    are_complete = all(None not in side for side in (*ids, *names))
+    if are_complete or by_name.count(None) < len(new):
+        return by_name
+    return best_of(ids, (names[0], ids[1]), (ids[0], names[1]))
 
 
 def _image_spellings(known: _Keys, new: _Keys) -> list[_Spelling]:
     """Folders tell images apart if both sides have them."""
     both = all(any(key and without_folders(key) != key for key in side) for side in (known, new))
-    return [_composed, without_extension, *([] if both else [without_folders]), _without_zeros]
+    return [composed, without_extension, *([] if both else [without_folders]), _without_zeros]
 
 
 def match_classes(known: Sequence[Entry], new: Sequence[Entry]) -> list[int | None]:
     """For each new class, its position among the known: by name if both have names, else by id."""
     if are_named(known) and are_named(new):
-        return _best(_loosened(_names(known), _names(new), [_composed, _as_words]), len(new))
+        return _best(_loosened(_names(known), _names(new), [composed, as_words]), len(new))
     return _best(_loosened(_ids(known), _ids(new), [str, _without_zeros]), len(new))
 
 
@@ -80,12 +88,23 @@ def _loosened(known: _Keys, new: _Keys, spellings: list[_Spelling]) -> Iterator[
         return
     if known == new and None not in new:
         yield list(range(len(new)))
+    known, new = _tell_repeats_apart(known), _tell_repeats_apart(new)
     for spelling in spellings:
         known, new = ([key and spelling(key) for key in side] for side in (known, new))
         if any(len({*side} - {None}) < len(side) - side.count(None) for side in (known, new)):
             return
         positions = {key: at for at, key in enumerate(known) if key is not None}
         yield [None if key is None else positions.get(key) for key in new]
+
+
+def _tell_repeats_apart(keys: _Keys) -> _Keys:
+    """Some exporters list a name twice. The second then matches the other file's second."""
+    seen = Counter[str | None]()
+    distinct = []
+    for key in keys:
+        distinct.append(key and (f"{key}\0{seen[key]}" if seen[key] else key))
+        seen[key] += 1
+    return distinct
 
 
 def _best(attempts: Iterator[list[int | None]], length: int) -> list[int | None]:

@@ -45,10 +45,10 @@ def with_class_names(table: BoxTable, source: storage.PathLike) -> BoxTable:
     if None in places:
         kind = table.classes[places.index(None)]
         raise ValueError(f"{table.origin}: class {kind.name_or_id} is not among those of {source}")
-    for kind, place in zip(table.classes, places, strict=False):
-        listed[place] = complete(kind, listed[place])  # type: ignore[index]
-    numbers = np.array(places, np.int64)[table.class_numbers]
-    return replace(table, classes=listed, class_numbers=numbers)
+    numbers = np.array(places, np.int64)
+    for kind, number in zip(table.classes, numbers, strict=False):
+        listed[number] = complete(kind, listed[number])
+    return replace(table, classes=listed, class_numbers=numbers[table.class_numbers])
 
 
 def with_image_details(table: BoxTable, source: Path) -> BoxTable:

@@ -1,11 +1,9 @@
 """Finds the table in a CSV file and the role of each of its columns, and writes one back."""
 
 import csv
-import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -34,11 +32,16 @@ class Sheet:
 
 def read(path: Path, given: Mapping[str, str]) -> Sheet:
     """`given` maps roles to the names of columns, or to "" for none."""
-    lines = io.StringIO(storage.read_text(path))
-    header_row, separator, names = _find_header(path, lines, given)
+    if not (text := storage.read_text(path).rstrip(" \n")):
+        raise ValueError(f"{path}: the file is empty; a table without boxes still has its header")
+    top = text.split("\n", _TITLE_LINES)
+    header_row, separator, names = _find_header(path, top[:_TITLE_LINES], given)
+    last = text[text.rfind("\n") + 1 :]
+    if last.strip() and separator not in last and '"' not in last:  # it would pass for an image
+        raise ValueError(f"{path}: the last line, {last[:40]!r}, is a note or has been cut off")
     # One column more than the header has shows the rows that are too long.
     places = [str(place) for place in range(len(names) + 1)]
-    content = (separator.join(places) + "\n" + lines.read()).encode()
+    content = "\n".join([separator.join(places), *top[header_row:], ""]).encode()
     try:
         cells = pl.read_csv(
             content, separator=separator, infer_schema=False, truncate_ragged_lines=True
@@ -46,8 +49,8 @@ def read(path: Path, given: Mapping[str, str]) -> Sheet:
     except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0][:120]
         raise ValueError(f"{path}: not valid CSV, as from a stray quote: {cause}") from error
-    text = pl.all().str.strip_chars().str.replace(f"^'({_FORMULA})", "$1")
-    cells = cells.select(text).select(pl.when(pl.all() != "").then(pl.all()))
+    stripped = pl.all().str.strip_chars().str.replace(f"^'({_FORMULA})", "$1")
+    cells = cells.select(stripped).select(pl.when(pl.all() != "").then(pl.all()))
     is_filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
     cells, row_numbers = cells.filter(is_filled), np.flatnonzero(is_filled) + header_row + 1
     refuse_first(
@@ -63,12 +66,13 @@ def read(path: Path, given: Mapping[str, str]) -> Sheet:
 
 
 def _find_header(
-    path: Path, lines: Iterator[str], given: Mapping[str, str]
+    path: Path, lines: Sequence[str], given: Mapping[str, str]
 ) -> tuple[int, str, list[str]]:
     """The first row that names a box's columns. Titles and notes may stand above it."""
-    for number, line in enumerate(islice(lines, _TITLE_LINES), start=1):
+    for number, line in enumerate(lines, start=1):
         separator = max(_SEPARATORS, key=line.count)
-        row = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
+        line = line[:100_000].replace("\0", " ")  # more, or NUL, and the csv module raises
+        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
         names = [re.sub(f"^'({_FORMULA})", r"\1", name.strip()) for name in row]
         found = {_role(name, given) for name in names}
         if "predictions" in found or roles.shape_in(found):
@@ -83,8 +87,8 @@ def _role(name: str, given: Mapping[str, str]) -> str | None:
     for role, column in given.items():
         if column and roles.plain(column) == roles.plain(name):
             return role
-    role = roles.role_of(name)
-    return None if given.get(role or "") == "" else role
+    usual = roles.role_of(name)
+    return None if given.get(usual or "") == "" else usual
 
 
 def _assign_roles(path: Path, cells: pl.DataFrame, given: Mapping[str, str]) -> dict[str, str]:
@@ -117,6 +121,8 @@ def _assign_roles(path: Path, cells: pl.DataFrame, given: Mapping[str, str]) -> 
 
 def _settle_by_context(claims: dict[str, list[str]], cells: pl.DataFrame) -> None:
     """Some names have a second meaning, which the other columns show."""
+    for role, names in claims.items():
+        claims[role] = [name for name in names if cells[name].is_not_null().any()] or names
     ids = [name for name in cells.columns if roles.plain(name) == "id"]
     if ids and not claims.keys() & {"image", "file_name"}:
         claims["image"] = ids

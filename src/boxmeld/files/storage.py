@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import BinaryIO, cast
 
 PathLike = str | os.PathLike[str]
 
@@ -88,11 +89,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 @contextmanager
-def writing(path: PathLike) -> Iterator[io.BufferedIOBase]:
+def writing(path: PathLike) -> Iterator[BinaryIO]:
     """A stream that replaces `path` when it closes, compressed if the name ends in .gz."""
     with replacing(path) as draft, draft.open("wb") as stream:
         if is_gzip(Path(path)):
             with gzip.GzipFile("", "wb", compresslevel=1, fileobj=stream, mtime=0) as compressed:
-                yield compressed
+                yield cast(BinaryIO, compressed)
         else:
             yield stream

@@ -51,7 +51,7 @@ class Layout:
     """How a file was laid out, so that the result can be written likewise."""
 
     format: Format
-    normalised: bool = False
+    normalised: bool | None = None  # None where no box shows it
     columns: Sequence[str] = ()
     roles: Mapping[str, str] = field(default_factory=dict)  # role -> column
     fields: Sequence[str] = ()  # of a PredictionString

@@ -48,7 +48,7 @@ def tune(
     holdout: float = 0.3,
     seed: int = 0,
     unlabelled: Unlabelled = "refuse",
-    on_trial: Callable[[], object] = lambda: None,
+    on_trial: Callable[[], None] = lambda: None,
 ) -> Tuning:
     """Maximises mAP on some of the images, and checks the result on the share `holdout`.
 
@@ -113,7 +113,7 @@ def _suggest(trial: "optuna.trial.BaseTrial", sources: int) -> Method:
     threshold = _rounded(trial, "iou_threshold", 0.3, 0.9)
     if kind in ("nms", "nmw"):
         return (NMS if kind == "nms" else NMW)(weights=weights, iou_threshold=threshold)
-    return WBF(weights=weights, iou_threshold=threshold, rule=kind)  # type: ignore[arg-type]
+    return WBF(weights=weights, iou_threshold=threshold, rule=kind)
 
 
 def _rounded(trial: "optuna.trial.BaseTrial", name: str, low: float, high: float) -> float:

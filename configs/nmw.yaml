@@ -1,0 +1,3 @@
+# NMS that averages in the boxes it drops.
+type: nmw
+iou_threshold: 0.55
