@@ -28,7 +28,7 @@ from boxmeld.images import as_rgb
 from boxmeld_adapters.torchvision.attaching import Replacement
 
 # The frameworks' own resizing and networks. Picking candidates, inside SSD's forward, is ours.
-THEIRS = [(BasePredictor, "preprocess"), (AutoBackend, "forward"), (SSD, "forward")]
+THEIRS = [(BasePredictor, "preprocess"), (AutoBackend, "__call__"), (SSD, "forward")]
 OURS_INSIDE = (Replacement, "__call__")
 
 
@@ -83,12 +83,12 @@ def untrained_ssdlite() -> SSD:
     return model
 
 
-def report(name: str, ensemble: bm.Ensemble, images: list[np.ndarray]) -> None:
+def report(name: str, ensemble: bm.Ensemble, images: list[np.ndarray], per_call: int = 1) -> None:
     ensemble(images[:1])  # this one may compile
     with stopwatches() as spent:
         started = time.perf_counter()
-        for image in images:
-            ensemble([image])
+        for start in range(0, len(images), per_call):
+            ensemble(images[start : start + per_call])
         total = time.perf_counter() - started
     theirs = sum(spent[key] for key in THEIRS) - spent[OURS_INSIDE]
     per_image = (harness.duration(seconds / len(images)) for seconds in (theirs, total - theirs))
@@ -98,7 +98,7 @@ def report(name: str, ensemble: bm.Ensemble, images: list[np.ndarray]) -> None:
 def main() -> None:
     torch.manual_seed(0)
     if harness.DATA:
-        images = list(map(as_rgb, sorted((harness.DATA / "coco" / "images").iterdir())[:20]))
+        images = list(map(as_rgb, sorted((harness.DATA / "coco" / "images").iterdir())[:16]))
     else:
         images = list(np.random.default_rng(0).integers(0, 256, (10, 480, 640, 3), np.uint8))
     kind = "COCO images" if harness.DATA else "images of noise"
@@ -109,7 +109,9 @@ def main() -> None:
     if harness.DATA:
         yolox = YOLO(harness.DATA / "models" / "yolox_nano_ultralytics.onnx")
         with onnx_on_one_thread():
-            report("real YOLOX-Nano, flip", bm.Ensemble([yolox], flip=True), images)
+            flipping = bm.Ensemble([yolox], flip=True)
+        report("real YOLOX-Nano, flip", flipping, images)
+        report("the same, 8 images a call", flipping, images, per_call=8)
     models = [untrained_yolo(), untrained_ssdlite()]
     names = [None, detection.SSDLite320_MobileNet_V3_Large_Weights.COCO_V1.meta["categories"]]
     report("YOLO26n, flip", bm.Ensemble(models[:1], flip=True), images)

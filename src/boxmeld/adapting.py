@@ -120,19 +120,21 @@ def single_source(method: Method | Mapping[str, Any]) -> Method:
 
 def join_images(tables: Sequence[Detections]) -> Detections:
     """One table from one per image, with each one's place in the list as its image id."""
-    bare = (Detections.from_columns(*table.as_candidates()[:3], None) for table in tables)
-    boxes, scores, labels, *_ = Detections.cat(bare).as_candidates()
+    bare = [Detections.from_columns(*table.as_candidates()[:3], None) for table in tables]
+    joined = bare[0] if len(bare) == 1 else Detections.cat(bare)
+    boxes, scores, labels, *_ = joined.as_candidates()
     image_ids = columns.part_numbers([len(table) for table in tables], scores)
     return Detections.from_columns(boxes, scores, labels, image_ids)
 
 
 def split_images(table: Detections, count: int) -> list[Detections]:
     """The inverse of `join_images`, for a table that is in order of image."""
-    boxes, scores, labels, image_ids, *_ = table.as_candidates()
-    lengths = [len(table)] + [0] * (count - 1)
-    if image_ids is not None:
-        lengths = columns.library_of(image_ids).bincount(image_ids, minlength=count).tolist()
+    boxes, scores, labels, *_ = table.as_candidates()
     bare = Detections.from_columns(boxes, scores, labels, None)
+    if count == 1:
+        return [bare]
+    image_ids = columns.as_array("image_ids", table.image_ids)
+    lengths = columns.library_of(image_ids).bincount(image_ids, minlength=count).tolist()
     return [bare[start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
 
 

@@ -56,7 +56,7 @@ class Voting:
         for jury, is_theirs in self._juries.items():
             tables = [_among(view, is_theirs) for model in jury for view in sources[model]]
             verdicts.append(self._merge(jury, tables, limit))
-        merged = Detections.cat(verdicts)
+        merged = verdicts[0] if len(verdicts) == 1 else Detections.cat(verdicts)
         _, scores, _, image_ids, *_ = merged.as_candidates()
         best = best_first(scores, len(merged) if limit is None else limit, image_ids)
         return merged[best[scores[best] > self._min_score]]

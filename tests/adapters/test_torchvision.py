@@ -163,6 +163,12 @@ def test_works_with_gradients_on():
     assert_same(model(IMAGES), run(model))
 
 
+def test_works_under_torch_compile():
+    model = fresh("retinanet")
+    bm.attach(model, bm.WBF())
+    assert_same(run(torch.compile(model, backend="eager"), IMAGES[:1]), run(model, IMAGES[:1]))
+
+
 def test_a_bad_candidate_is_dropped_with_a_warning():
     model = fresh("retinanet")
     bm.attach(model, bm.NMS())

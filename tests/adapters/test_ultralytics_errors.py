@@ -45,7 +45,7 @@ def test_exports_with_nms_built_in(yolo):
         model.export(format="torchscript", nms=True)
     exported = YOLO(model.export(format="torchscript", nms=True))
     bm.attach(exported, bm.WBF())
-    with pytest.raises(ValueError, match="export it without nms=True"):
+    with pytest.raises(ValueError, match="with neither nms=True"):
         exported(picture(0))
 
 

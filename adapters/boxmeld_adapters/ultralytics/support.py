@@ -14,8 +14,9 @@ _BOX_TASKS = ("detect", "segment", "pose", "obb")
 
 NO_CANDIDATES = (
     "this model returns finished boxes, so there is no NMS for boxmeld to replace. Run it without "
-    "nms=False, or export it without nms=True and nms=False. To fuse its finished boxes with "
-    "others, use boxmeld.Ensemble"
+    "nms=False, or export it with neither nms=True nor nms=False. (Older Ultralytics releases run "
+    "YOLO26 and YOLOv10 this way by default: upgrade.) To fuse its finished boxes with others, "
+    "use boxmeld.Ensemble"
 )
 STOCK_EXPORT = (
     "nms=True would build stock NMS into the export, not the attached method. Export without it "
