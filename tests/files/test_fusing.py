@@ -105,6 +105,22 @@ def test_sources_with_nothing_in_common(row, what, put):
         files.fuse([results(put, "a.json", (1, 1, 1)), results(put, "b.json", row)])
 
 
+def test_one_list_of_names_does_not_hide_shifted_numbers(put):
+    rows = [[(image, kind, 0.9) for image in range(12)] for kind in (0, 1)]
+    with pytest.raises(ValueError, match="only 0 of 12 objects"):
+        files.fuse([results(put, "a.json", *own, classes="coco80") for own in rows])
+
+
+def test_ids_from_the_labels(put, listed):
+    labels = data_set(put, "labels.json", [(5, "val/x.jpg")], [(1, "owl"), (2, "person")])
+    yolo = put("x.txt", "0 .5 .5 .2 .2\n1 .5 .5 .2 .2")
+    table = files.with_ids_from(files.read(yolo, classes="coco80"), labels)
+    assert [row[:2] for row in listed(table)] == [(5, "person"), (5, "bicycle")]
+    assert [table.classes[number].id for number in table.class_numbers] == [2, 3]
+    with pytest.raises(ValueError, match="--classes"):
+        files.with_ids_from(files.read(yolo), labels)
+
+
 READERS = """image_id,class_name,rad_id,x_min,y_min,x_max,y_max
 a,Nodule,R1,10,10,50,50
 b,No finding,R1,,,,

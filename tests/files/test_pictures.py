@@ -26,6 +26,14 @@ def test_draw_shows_each_source_and_the_fusion(put, tmp_path):
         files.draw([upright], photo, image_id="z")
 
 
+def test_draw_finds_results_through_a_data_set_and_scales_to_a_thumbnail(put, tmp_path):
+    Image.new("RGB", (64, 32)).save(photo := tmp_path / "x.png")
+    image = '{"id": 5, "file_name": "x.png", "width": 640, "height": 320}'
+    found = put("a.json", '[{"image_id": 5, "category_id": 1, "bbox": [100, 100, 200, 100]}]')
+    sources = [files.read(found), files.read(put("b.json", f'{{"images": [{image}]}}'))]
+    assert drawn_at(files.draw(sources, photo), 0, 300, 150)
+
+
 def test_draw_rotated_boxes_and_annotators(put, tmp_path):
     Image.new("RGB", (640, 320)).save(photo := tmp_path / "x.png")
     diamond = files.read(put("x.txt", "0 .5 .25 .625 .5 .5 .75 .375 .5 .9"))

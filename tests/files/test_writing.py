@@ -101,6 +101,12 @@ def test_images_that_cannot_have_a_file_each(images, put, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_unusual_file_names(put, tmp_path):
+    names = ["Screenshot at 9.41\u202fAM", "fotó"]
+    files.write(in_csv(put, *names), tmp_path / "out")
+    assert [image.name for image in files.read(tmp_path / "out").images] == names
+
+
 def test_a_folder_is_replaced_only_if_nothing_is_lost(put, tmp_path):
     stale = put("out/a.txt", "stale")
     files.write(in_csv(put, "a"), stale.parent)

@@ -34,6 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         complain(f"{error.filename}: {error.strerror}" if error.filename else error)
     except (ValueError, TypeError, ImportError) as error:
         complain(error)
+    except MemoryError:
+        complain("out of memory; split the input by image")
     except KeyboardInterrupt:
         complain("interrupted")
         return 130

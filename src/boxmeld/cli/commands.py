@@ -66,7 +66,10 @@ def fuse(
     writing.check([*sources, merging.config, *reading.paths()])
     method = merging.build()
     tables = reading.read(sources, source_column=source_column)
-    written = writing.write(files.fuse(tables, method, max_detections=max_detections))
+    fused = files.fuse(tables, method, max_detections=max_detections)
+    if writing.ids_from is not None:
+        fused = files.with_ids_from(fused, files.read(writing.ids_from))
+    written = writing.write(fused)
     say(f"Fused {sum(map(len, tables)):,} boxes with {type(method).__name__}, and wrote {written}")
 
 
@@ -183,7 +186,6 @@ def predict(
     scales: Annotated[tuple[float, ...], SEVERAL] = (1.0,),
     conf: float = 0.25,
     max_detections: int = 300,
-    ids_from: Path | None = None,
     device: str | None = None,
     merging: MethodOptions = DEFAULT_METHOD,
 ) -> int:
@@ -196,7 +198,6 @@ def predict(
         scales: Factors on each model's input size, such as 1 1.25.
         conf: Keep boxes above this score. For eval and tune, use 0.01 or less.
         max_detections: Keep at most this many boxes on each image.
-        ids_from: A COCO data set file whose image and category ids the output takes.
         device: Such as cpu or cuda:1. By default a GPU, if there is one.
     """
     from boxmeld import Ensemble, files
@@ -204,9 +205,9 @@ def predict(
 
     if not models:
         raise ValueError("give at least one model")
-    writing.check([*models, source, ids_from, merging.config])
+    writing.check([*models, source, merging.config])
     method, total = merging.build(), len(pictures.find(source))
-    labels = None if ids_from is None else files.read(ids_from)
+    labels = None if writing.ids_from is None else files.read(writing.ids_from)
     loaded, names = zip(*(loading.load(name, device) for name in models), strict=True)
     ensemble = Ensemble(
         loaded,

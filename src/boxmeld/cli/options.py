@@ -99,7 +99,7 @@ class ReadOptions:
         fields_of = _for_each("--fields", self.fields, len(sources), len(paths))
         if malformed := [pair for pair in self.columns or () if "=" not in pair]:
             raise ValueError(f"--columns takes pairs such as score=p, not {malformed[0]!r}")
-        return [
+        tables = [
             files.read(
                 path,
                 fields=fields,
@@ -111,6 +111,10 @@ class ReadOptions:
             )
             for path, names, fields in zip(paths, classes_of, fields_of, strict=True)
         ]
+        formats = {table.layout.format for table in tables[: len(sources)]}
+        if len(self.fields or ()) == 1 and formats >= {"kaggle", "yolo"}:
+            raise ValueError("give --fields for each source, with auto for ordinary YOLO txt")
+        return tables
 
 
 def _for_each(option: str, values: list[str] | None, sources: int, files: int) -> list[str | None]:
@@ -133,17 +137,19 @@ class WriteOptions:
         output: A name that ends in .json, .csv or .tsv (perhaps with .gz), or a YOLO folder.
         format: coco-results, coco-dataset, csv, kaggle or yolo, where the name leaves a choice.
         output_fields: The order in a PredictionString or a line of txt, in quotes.
+        ids_from: A COCO data set file whose image and category ids the output takes.
     """
 
     output: OutputPath
     format: str | None = None
     output_fields: str | None = None
+    ids_from: Path | None = None
 
     def check(self, inputs: Sequence[Path | str | None]) -> None:
         """Fails before the work is done, rather than after."""
         from boxmeld.files import formats, storage
 
-        storage.protect_inputs(self.output, inputs)
+        storage.protect_inputs(self.output, [*inputs, self.ids_from])
         formats.plan_output(self.output, self.format, self.output_fields)
 
     def write(self, table: "BoxTable") -> str:

@@ -22,21 +22,28 @@ def align(tables: Sequence[BoxTable]) -> list[BoxTable]:
     if len({table.is_rotated for table in filled}) > 1:
         upright, rotated = (next(t for t in filled if t.is_rotated == r) for r in (False, True))
         raise ValueError(f"{rotated.origin} has rotated boxes, but {upright.origin} upright ones")
-    images: list[Entry] = []
+    images, image_places = unite_images(tables)
     classes: list[Entry] = []
     numbered = []
-    for table in tables:
-        image_matches = match_images(images, table.images)
-        _check_images_meet(tables[0], table, images, image_matches)
-        class_matches = match_classes(classes, table.classes)
-        _check_classes_meet(tables[0], table, classes, class_matches)
-        image_places = _add(images, table.images, image_matches)
-        class_places = _add(classes, table.classes, class_matches)
-        numbered.append(_renumbered(table, image_places, class_places))
+    for table, places in zip(tables, image_places, strict=True):
+        matches = match_classes(classes, table.classes)
+        _check_classes_meet(tables[0], table, classes, matches)
+        numbered.append(_renumbered(table, places, _add(classes, table.classes, matches)))
     aligned = _in_one_unit([replace(table, images=images, classes=classes) for table in numbered])
     _check_numbering(tables, aligned)
     columns = filled[0].boxes.shape[1] if filled else 4
     return [replace(table, boxes=table.boxes.reshape(-1, columns)) for table in aligned]
+
+
+def unite_images(tables: Sequence[BoxTable]) -> tuple[list[Entry], list[np.ndarray]]:
+    """The images of all tables, and for each table the positions of its own among them."""
+    images: list[Entry] = []
+    places = []
+    for table in tables:
+        matches = match_images(images, table.images)
+        _check_images_meet(tables[0], table, images, matches)
+        places.append(_add(images, table.images, matches))
+    return images, places
 
 
 def _add(known: list[Entry], new: Sequence[Entry], matches: list[int | None]) -> np.ndarray:
@@ -95,7 +102,7 @@ def _check_images_meet(
 def _check_classes_meet(
     first: BoxTable, table: BoxTable, known: Sequence[Entry], matches: list[int | None]
 ) -> None:
-    if len(table) and not table.trusted_numbering and _are_strangers(known, table.classes, matches):
+    if len(table) and table.class_list != "same" and _are_strangers(known, table.classes, matches):
         raise ValueError(
             f"{table.origin}: none of its classes, such as {table.classes[0].name_or_id!r}, is in "
             f"{first.origin}, which has {known[0].name_or_id!r}; {_NUMBERING_ADVICE}"
@@ -107,7 +114,9 @@ def _check_numbering(originals: Sequence[BoxTable], aligned: Sequence[BoxTable])
     pairs = [pair for pair in zip(originals, aligned, strict=True) if len(pair[0])]
     for other, other_aligned in pairs[1:]:
         first, first_aligned = pairs[0]
-        if other.trusted_numbering or (are_named(first.classes) and are_named(other.classes)):
+        is_one_list = first.class_list is not None and first.class_list == other.class_list
+        by_name = are_named(first.classes) and are_named(other.classes) and not is_one_list
+        if by_name or "same" in (first.class_list, other.class_list):
             continue
         if sign := _shifted_range(first, other) or _disagreement(first_aligned, other_aligned):
             raise ValueError(

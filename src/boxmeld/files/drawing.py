@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from boxmeld.files import pictures
-from boxmeld.files.aligning import align
+from boxmeld.files.aligning import align, unite_images
 from boxmeld.files.fusing import fuse_aligned, pool
 from boxmeld.files.matching import match_images
 from boxmeld.files.storage import PathLike
@@ -37,11 +37,15 @@ def draw(
     """
     photo, method = Image.fromarray(pictures.load(Path(image))), method or WBF()
     wanted = Entry(name=Path(image).name) if image_id is None else Entry(image_id)
-    tables = align([_on_image(table, wanted, photo.size) for table in sources])
-    if not any(match_images(table.images, [wanted]) != [None] for table in sources):
+    images, places = unite_images(sources)
+    (number,) = match_images(images, [wanted])
+    if number is None:
         raise ValueError(
             f"{image}: no source has the image {wanted.name_or_id!r}; give its id with --image-id"
         )
+    own_size = images[number].size or photo.size  # the photograph may be a thumbnail
+    on_image = (_on_image(table, at == number) for table, at in zip(sources, places, strict=True))
+    tables = align([_rescaled(table, own_size, photo.size) for table in on_image])
     panels = [(Path(table.origin).name, table) for table in tables]
     if voters := (pooled := pool(tables)).voters:
         present = np.unique(voters.ballots[:, 1])
@@ -51,17 +55,17 @@ def draw(
     return contact_sheet(photo, shown)
 
 
-def _on_image(table: BoxTable, wanted: Entry, size: tuple[int, int]) -> BoxTable:
-    """The boxes of one image, in pixels."""
-    (number,) = match_images(table.images, [wanted])
-    table = table.take(table.image_numbers == number)
+def _on_image(table: BoxTable, is_wanted: np.ndarray) -> BoxTable:
+    """The boxes and voters of one image, which becomes number 0."""
+    table = table.take(is_wanted[table.image_numbers])
     if voters := table.voters:
-        voters = replace(voters, ballots=voters.ballots[voters.ballots[:, 0] == number] * [0, 1])
-    own_size = None if number is None else table.images[number].size  # the photo may be a thumbnail
-    images = [Entry(0, size=own_size or size)]
-    table = replace(table, images=images, image_numbers=table.image_numbers * 0, voters=voters)
-    table = replace(table.in_units(True, "to draw"), images=[Entry(0, size=size)])
-    return table.in_units(False, "to draw")
+        voters = replace(voters, ballots=voters.ballots[is_wanted[voters.ballots[:, 0]]] * [0, 1])
+    return replace(table, image_numbers=table.image_numbers * 0, voters=voters)
+
+
+def _rescaled(table: BoxTable, old: tuple[float, float], new: tuple[float, float]) -> BoxTable:
+    shares = replace(table, images=[Entry(0, size=old)]).in_units(True, "")
+    return replace(shares, images=[Entry(0, size=new)]).in_units(False, "")
 
 
 def contact_sheet(

@@ -58,7 +58,7 @@ def read(
     else:
         raise ValueError(f"{path}: expected .json, .csv, .tsv or a folder of YOLO .txt files")
     if classes == "same":
-        table = replace(table, trusted_numbering=True)
+        table = replace(table, class_list="same")
     elif classes is not None:
         table = naming.with_class_names(table, classes)
     return table if images is None else naming.with_image_details(table, Path(images))

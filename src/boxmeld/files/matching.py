@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from boxmeld.files.table import Entry
 
-IMAGE_EXTENSIONS = ("jpg", "jpeg", "png", "bmp", "tif", "tiff", "webp")
+IMAGE_EXTENSIONS = ("jpg", "jpeg", "png", "bmp", "tif", "tiff", "webp", "avif", "heic", "jp2")
 
 _EXTENSION = re.compile(rf"\.({'|'.join(IMAGE_EXTENSIONS)}|dcm|dicom)$", re.IGNORECASE)
 _Keys = Sequence[str | None]

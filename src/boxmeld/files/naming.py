@@ -1,4 +1,4 @@
-"""Adds what a file of boxes does not say: the names of its classes and the sizes of its images."""
+"""Adds what a file of boxes does not say: class names, image sizes, another file's ids."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from boxmeld.files import coco, pictures, storage
-from boxmeld.files.matching import are_named, complete, match_classes, match_images
+from boxmeld.files.matching import are_named, complete, match_classes, match_images, with_ids
 from boxmeld.files.table import BoxTable, Entry
 
 
@@ -48,7 +48,8 @@ def with_class_names(table: BoxTable, source: storage.PathLike) -> BoxTable:
     numbers = np.array(places, np.int64)
     for kind, number in zip(table.classes, numbers, strict=False):
         listed[number] = complete(kind, listed[number])
-    return replace(table, classes=listed, class_numbers=numbers[table.class_numbers])
+    numbers = numbers[table.class_numbers]
+    return replace(table, classes=listed, class_numbers=numbers, class_list=str(source))
 
 
 def with_image_details(table: BoxTable, source: Path) -> BoxTable:
@@ -66,3 +67,27 @@ def with_image_details(table: BoxTable, source: Path) -> BoxTable:
                 image = Entry(name=other.name or image.name)
             images[number] = complete(image, other)
     return replace(table, images=images)
+
+
+def with_ids_from(table: BoxTable, labels: BoxTable) -> BoxTable:
+    """`table` under the image and class ids of `labels`, found by file name and by class name.
+
+    Classes that the labels lack get ids after theirs.
+    """
+    images = []
+    for image, place in zip(table.images, match_images(labels.images, table.images), strict=True):
+        if place is None:
+            raise ValueError(f"{labels.origin} has no id for the image {image.name_or_id!r}")
+        images.append(complete(labels.images[place], image))
+    places = match_classes(labels.classes, table.classes)
+    if table.classes and (not are_named(table.classes) or places.count(None) == len(places)):
+        raise ValueError(
+            f"{labels.origin} has no class named {table.classes[0].name_or_id!r}, nor any other of "
+            f"{table.origin}; --classes gives names to numbers"
+        )
+    classes = [
+        Entry(name=kind.name) if place is None else labels.classes[place]
+        for kind, place in zip(table.classes, places, strict=True)
+    ]
+    unused = [kind for place, kind in enumerate(labels.classes) if place not in places]
+    return replace(table, images=images, classes=with_ids([*classes, *unused], first=0))

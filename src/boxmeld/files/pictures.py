@@ -52,7 +52,7 @@ def size_of(path: Path) -> tuple[int, int]:
 
 
 def save(picture: Image.Image, path: Path) -> None:
-    if path.suffix[1:].lower() not in IMAGE_EXTENSIONS:
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise ValueError(f"{path}: end the picture's name in .png or .jpg")
     with storage.writing(path) as stream:
         picture.save(stream, Image.registered_extensions()[path.suffix.lower()], quality=90)

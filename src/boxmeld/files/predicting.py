@@ -1,14 +1,15 @@
 """`predict`: runs an ensemble over a folder of images."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from boxmeld.detections import Detections
 from boxmeld.ensemble import Ensemble
-from boxmeld.files import pictures, rotation
-from boxmeld.files.matching import match_classes, match_images, with_ids
+from boxmeld.files import pictures, rotation, storage
+from boxmeld.files.naming import with_ids_from
 from boxmeld.files.storage import PathLike
 from boxmeld.files.table import BoxTable, Entry, Layout
 
@@ -31,19 +32,25 @@ def predict(
         on_image: Called once for each image, to show progress.
     """
     paths = pictures.find(Path(source))
-    ids = _image_ids(list(paths), ids_from)
+    if ids_from is not None:  # a mismatch should show before the long part, not after it
+        names = [Entry(name=name) for name in paths]
+        classes = [Entry(id, name) for id, name in ensemble.class_names.items()]
+        with_ids_from(
+            replace(ids_from, origin="the models", images=names, classes=classes), ids_from
+        )
     images: list[Entry] = []
 
     def readable() -> Iterator[np.ndarray]:
-        for id, (name, path) in zip(ids, paths.items(), strict=True):
+        for name, path in paths.items():
             try:
+                storage.check_name(path, name)
                 pixels = pictures.load(path)
             except ValueError as error:
                 if on_unreadable is None:
                     raise
                 on_unreadable(error)
             else:
-                images.append(Entry(id, name, (pixels.shape[1], pixels.shape[0])))
+                images.append(Entry(None, name, (pixels.shape[1], pixels.shape[0])))
                 yield pixels
             on_image()
 
@@ -54,35 +61,14 @@ def predict(
     boxes, labels = found.boxes.double().numpy(), found.labels.numpy()
     class_ids = sorted({*ensemble.class_names, *np.unique(labels).tolist()})
     classes = [Entry(id, ensemble.class_names.get(id)) for id in class_ids]
-    return BoxTable(
+    table = BoxTable(
         str(source),
         rotation.to_corners(boxes) if found.box_format == "rotated" else boxes,
         found.scores.double().numpy(),
         np.arange(len(results)).repeat([len(result) for result in results]),
         np.searchsorted(class_ids, labels),
         images,
-        classes if ids_from is None else _with_ids_of(ids_from.classes, classes),
+        classes,
         Layout("coco-results"),
     )
-
-
-def _image_ids(names: Sequence[str], labels: BoxTable | None) -> list[int | str | None]:
-    if labels is None:
-        return [None] * len(names)
-    places = match_images(labels.images, [Entry(name=name) for name in names])
-    if None in places:
-        raise ValueError(f"{labels.origin} has no id for the image {names[places.index(None)]!r}")
-    return [labels.images[place].id for place in places if place is not None]
-
-
-def _with_ids_of(known: Sequence[Entry], classes: Sequence[Entry]) -> list[Entry]:
-    """Classes that the labels lack get ids after theirs."""
-    places = match_classes(known, classes)
-    if places.count(None) == len(places):
-        raise ValueError(f"the labels have none of the classes, such as {classes[0].name_or_id!r}")
-    renumbered = [
-        Entry(name=kind.name) if place is None else known[place]
-        for kind, place in zip(classes, places, strict=True)
-    ]
-    unused = [known[place] for place in set(range(len(known))) - set(places)]
-    return with_ids([*renumbered, *unused], first=0)[: len(classes)]
+    return table if ids_from is None else with_ids_from(table, ids_from)

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
@@ -31,6 +32,12 @@ def check_size(path: Path, size: int) -> None:
             f"{path}: larger than the limit of {SIZE_LIMIT / 1e9:g} GB for one source; "
             "split it by image"
         )
+
+
+def check_name(place: Path, name: str) -> None:
+    """File names end up in other files, and ids in file names, so both must be plain text."""
+    if re.search(r"[\x00-\x1f\ud800-\udfff]", name):
+        raise ValueError(f"{place}: the name {name!a} has a control character or is not UTF-8")
 
 
 def read_text(path: Path) -> str:

@@ -71,7 +71,7 @@ class BoxTable:
         class_numbers: (N,) positions in `classes`.
         normalised: Whether coordinates are shares of the image's size.
         extras: Columns of text that boxmeld only carries along.
-        trusted_numbering: The user vouches that class ids mean the same as in other files.
+        class_list: Where the user had the class names taken from, or "same" to vouch for the ids.
     """
 
     origin: str
@@ -85,7 +85,7 @@ class BoxTable:
     normalised: bool = False
     extras: Mapping[str, pl.Series] = field(default_factory=dict)
     voters: Voters | None = None
-    trusted_numbering: bool = False
+    class_list: str | None = None
 
     def __len__(self) -> int:
         return len(self.scores)

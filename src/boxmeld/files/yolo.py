@@ -64,21 +64,17 @@ def read(path: Path, fields: Sequence[str] | None, decimal: str | None) -> BoxTa
     scores = numbers["score"].to_numpy() if "score" in order else np.ones(len(boxes))
     check_boxes(boxes, scores, where, f"; {_ADVICE}")
     class_numbers, classes = cells.read_classes(texts, where)
-    images = [Entry(name=_image_name(file)) for file in files]
+    images = [Entry(name=file.stem) for file in files]
     columns = boxes, scores, lines["file"].cast(pl.Int64).to_numpy(), class_numbers
     normalised = fields is None or looks_normalised(boxes)
     return BoxTable(str(path), *columns, images, classes, Layout("yolo", normalised), normalised)
 
 
-def _image_name(file: Path) -> str:
-    if not file.stem.isprintable():
-        raise ValueError(f"{file.parent}: the file name {file.name!a} is not printable text")
-    return file.stem
-
-
 def _label_files(folder: Path) -> list[Path]:
     visible = sorted(file for file in folder.iterdir() if not file.name.startswith("."))
     files = [file for file in visible if file.suffix.lower() == ".txt"]
+    for file in files:
+        storage.check_name(folder, file.name)
     if visible and not files:
         hint = f"; did you mean {folder / 'labels'}?" if (folder / "labels").is_dir() else ""
         raise ValueError(f"{folder}: this folder has no .txt files{hint}")
@@ -91,7 +87,7 @@ def _check_ultralytics_layout(texts: pl.DataFrame, numbers: pl.DataFrame, where:
         is_whole = (texts[role].cast(pl.Float64, strict=False) % 1 == 0).fill_null(False)
         what = "class" if role == "label" else "last value, a track id,"
         refuse_first(~is_whole, where, f"the {what} is not a whole number; {_ADVICE}")
-    is_large = numbers.select(pl.any_horizontal(pl.all().is_between(2, np.inf, "none")))
+    is_large = numbers.select(pl.any_horizontal(pl.all().abs().is_between(2, np.inf, "none")))
     refuse_first(is_large.to_series(), where, f"YOLO values are from 0 to 1; {_ADVICE}")
     if "score" in numbers.columns:
         refuse_first(numbers["score"] > 1, where, f"the score is above 1; {_ADVICE}")
@@ -124,12 +120,8 @@ def write(table: BoxTable, folder: Path, fields: Sequence[str] | None) -> None:
     texts = cells.join_by_image(table, fields, labels, "\n")
     for image, text in zip(table.images, texts, strict=True):
         name = without_extension(without_folders(image.name_or_id)) + ".txt"
-        if (
-            name.startswith(".")
-            or ":" in name
-            or not name.isprintable()
-            or len(name.encode()) > 255
-        ):
+        storage.check_name(folder, name)
+        if name.startswith(".") or Path(name).drive or len(name.encode()) > 255:
             raise ValueError(f"{folder}: image {image.name_or_id!r} cannot be the name of a file")
         if name in files or name == CLASS_LIST:
             raise ValueError(f"{folder}: {name} is already taken, for image {image.name_or_id!r}")
