@@ -103,6 +103,15 @@ def test_bad_input_gets_one_line_and_changes_nothing(arguments, status, cause, b
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+def test_missing_weights_never_reach_the_loader(boxmeld, sources, monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("ultralytics"), "YOLO", pytest.fail)
+    done = boxmeld("predict", "typo.pt", "--source", "a.json", "-o", "out.csv")
+    assert (done.status, done.err) == (
+        1,
+        "boxmeld: typo.pt: cannot load this model: no such file\n",
+    )
+
+
 def test_ctrl_c(boxmeld, sources, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt

@@ -78,6 +78,7 @@ UNSCORED = {"image_id": 1, "category_id": 2, "bbox": [1, 2, 3, 4]}
 BAD = [
     ("a.csv", "", "the file is empty"),
     ("a.csv", "a,\0b\n1,2\n", "found no header"),
+    ("a.csv", "^a$," + HEADER, "row 1: a column cannot be named"),
     ("a.csv", "x1,y1,x2,y2\n1,2,3,4\n", "no column names the image"),
     ("a.csv", "T\n" + HEADER + "\na,cup,0.9,n/a,2,3,4\n", "row 4: x1 'n/a' is not a number"),
     ("a.csv", CLEAN + "a,cup,0.9,nan,2,3,4\n", "row 5: coordinates must be finite"),

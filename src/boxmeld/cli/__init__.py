@@ -1,5 +1,7 @@
 """The `boxmeld` command. Commands import what they need as they run, so that help is quick."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -22,7 +24,9 @@ for place, (name, command) in enumerate(commands.COMMANDS.items()):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. Bad input gets one line, not a traceback."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        atexit.register(gc.freeze)  # spares a last collection over all that torch has imported
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:

@@ -19,7 +19,10 @@ def load(name: str, device: str | None) -> tuple[Any, list[str] | None]:
 
 def _ultralytics(weights: str, device: str | None) -> tuple[Any, None]:
     from ultralytics import YOLO
+    from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES
 
+    if not Path(weights).exists() and weights not in GITHUB_ASSETS_NAMES:
+        raise ValueError("no such file")  # Ultralytics would search the network for it
     model = YOLO(weights)
     if device is not None:
         model.overrides["device"] = device

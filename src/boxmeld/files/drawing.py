@@ -115,7 +115,8 @@ def _with_boxes(
     font, taken = ImageFont.load_default(15), list[tuple[float, float, float]]()
     for row in best_of_classes[:_MOST_TAGS] if is_crowded else range(len(table)):
         kind = table.class_numbers[row]
-        text = f"{' '.join(table.classes[kind].name_or_id.split())[:40]} {table.scores[row]:.2f}"
+        name = table.classes[kind].name or f"#{table.classes[kind].id}"
+        text = f"{' '.join(name.split())[:40]} {table.scores[row]:.2f}"
         width = pen.textlength(text, font) + 10
         x, y = min(corners[row].tolist(), key=lambda point: (point[1], point[0]))
         x, y = max(min(x - 1, panel.width - width), 0), max(y - _TAG, 0)

@@ -5,11 +5,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from boxmeld.files import storage
 from boxmeld.files.matching import IMAGE_EXTENSIONS
 from boxmeld.images import as_rgb
+
+# Ultralytics replaces Image.open with one that answers any broken file by installing a HEIF plugin.
+# Commands bind Pillow's own here first; a script that is later than Ultralytics gets ImportError.
+_open = Image.open
+_UNREADABLE = (OSError, SyntaxError, ValueError, ImportError, Image.DecompressionBombError)
 
 
 def find(source: Path) -> dict[str, Path]:
@@ -33,19 +38,20 @@ def find(source: Path) -> dict[str, Path]:
 def _naming_errors(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except _UNREADABLE as error:
         cause = getattr(error, "strerror", None) or error
         raise ValueError(f"{path}: cannot read this image ({cause})") from error
 
 
 def load(path: Path) -> np.ndarray:
-    with _naming_errors(path):
-        return as_rgb(path)
+    with _naming_errors(path), _open(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        return as_rgb(image)
 
 
 def size_of(path: Path) -> tuple[int, int]:
     """Width and height, without decoding the pixels."""
-    with _naming_errors(path), Image.open(path) as image:
+    with _naming_errors(path), _open(path) as image:
         # The base class reads the header alone, where PNG's own method would decode the file.
         is_turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return (image.height, image.width) if is_turned else image.size

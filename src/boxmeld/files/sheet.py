@@ -60,6 +60,8 @@ def read(path: Path, given: Mapping[str, str]) -> Sheet:
     )
     if repeated := [name for at, name in enumerate(names) if name and name in names[:at]]:
         raise ValueError(f"{path}, row {header_row}: two columns are named {repeated[0]!r}")
+    if patterns := [name for name in names if re.fullmatch(r"\*|\^.*\$", name)]:  # to polars
+        raise ValueError(f"{path}, row {header_row}: a column cannot be named {patterns[0]!r}")
     # Columns with no name are pandas' index, or come of a separator at the end of each line.
     cells = cells.select(pl.nth(at).alias(name) for at, name in enumerate(names) if name)
     return Sheet(path, cells, row_numbers, _assign_roles(path, cells, given), separator)
