@@ -21,7 +21,8 @@ from boxmeld.class_matching import GivenNames, match_classes
 from boxmeld.detections import Detections
 from boxmeld.images import ImageLike, as_rgb, mirrored, resized
 from boxmeld.kernels.plan import Array
-from boxmeld.methods import WBF, Method, _count, _number
+from boxmeld.methods import WBF, Method
+from boxmeld.settings import as_count, as_number
 from boxmeld.voting import Voting
 
 _DEFAULT_METHOD = WBF()
@@ -64,14 +65,14 @@ class Ensemble:
     ) -> None:
         if not isinstance(models, list | tuple) or not models:
             raise TypeError("models must be a list of at least one model")
-        min_score = _number("min_score", min_score, 1)
+        min_score = as_number("min_score", min_score, 1)
         if candidate_score is None:
             candidate_score = min_score / 10
-        self._candidate_score = _number("candidate_score", candidate_score, 1)
+        self._candidate_score = as_number("candidate_score", candidate_score, 1)
         if max_detections is not None:
-            max_detections = _count("max_detections", max_detections, least=0)
+            max_detections = as_count("max_detections", max_detections, least=0)
         self._limit = max_detections
-        self._batch_size = _count("batch_size", batch_size, least=1)
+        self._batch_size = as_count("batch_size", batch_size, least=1)
         self._scales, self._flips = _scales(scales), (False, True) if flip else (False,)
         self.method = as_method(method)
         self._warner = Postprocessor(self.method)
@@ -149,7 +150,7 @@ def _mirror(boxes: Array, widths: Array) -> Array:
 def _scales(scales: Sequence[float]) -> tuple[float, ...]:
     if not isinstance(scales, Iterable):
         raise TypeError(f"scales must be a list of numbers, not {scales!r}")
-    checked = tuple(_number("scales", scale, _LARGEST_SCALE) for scale in scales)
+    checked = tuple(as_number("scales", scale, _LARGEST_SCALE) for scale in scales)
     if not checked or min(checked) < 1 / _LARGEST_SCALE:
         span = f"from {1 / _LARGEST_SCALE} to {_LARGEST_SCALE}"
         raise ValueError(f"scales must be factors {span}, but are {checked}")

@@ -1,11 +1,9 @@
 """The four methods, as immutable values that are called on `Detections`."""
 
 import math
-import operator
 import os
 from collections.abc import Mapping
 from functools import cached_property
-from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
 
@@ -17,6 +15,7 @@ from boxmeld.detections import Detections
 from boxmeld.faults import refuse_bad_rows
 from boxmeld.kernels import dispatch, formulas
 from boxmeld.kernels.plan import NO_LIMIT, Candidates, Decay, Fusion, Merged, Plan
+from boxmeld.settings import as_count, as_number
 
 Overlap = Literal["iou", "ios", "diou", "probiou"]
 DecayName = Literal["gaussian", "linear"]
@@ -47,7 +46,7 @@ class Method(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             given = self.weights.tolist() if hasattr(self.weights, "tolist") else self.weights
             if not isinstance(given, list | tuple):
                 raise TypeError(f"weights must be a list with a number per source, not {given!r}")
-            weights = tuple(_number("weights", weight, math.inf) for weight in given)
+            weights = tuple(as_number("weights", weight, math.inf) for weight in given)
             if not any(weights):
                 raise ValueError(f"weights needs a weight above 0, but is {weights}")
             force_setattr(self, "weights", weights)
@@ -57,7 +56,7 @@ class Method(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             raise ValueError(f"{name} must be one of {get_args(choices)}, not {value!r}")
 
     def _check_number(self, name: str, most: float = math.inf) -> None:
-        force_setattr(self, name, _number(name, getattr(self, name), most))
+        force_setattr(self, name, as_number(name, getattr(self, name), most))
 
     @cached_property
     def plan(self) -> Plan:
@@ -110,7 +109,7 @@ class Method(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     def run(self, candidates: Candidates, limit: int | None, with_leaders: bool = False) -> Merged:
         """Hands checked columns to a back end. For internal use."""
-        limit = NO_LIMIT if limit is None else _count("max_detections", limit, least=0)
+        limit = NO_LIMIT if limit is None else as_count("max_detections", limit, least=0)
         return dispatch.merge(self.plan, candidates, limit, with_leaders)
 
     def replace(self: _Self, **changes: Any) -> _Self:
@@ -212,7 +211,7 @@ class WBF(Method, frozen=True, tag="wbf"):
         super().__post_init__()
         self._check_number("iou_threshold", 1)
         self._check_choice("rule", Rule)
-        force_setattr(self, "min_votes", _count("min_votes", self.min_votes, least=1))
+        force_setattr(self, "min_votes", as_count("min_votes", self.min_votes, least=1))
 
     def _settings(self) -> tuple[float, None, Fusion]:
         max_score = math.inf if self.rule == "vote" else 1.0
@@ -241,24 +240,6 @@ METHODS: tuple[type[Method], ...] = (NMS, SoftNMS, WBF, NMW)
 
 def _code(name: str) -> int:
     return getattr(formulas, name.upper())
-
-
-def _number(name: str, value: Any, most: float) -> float:
-    value = value.item() if hasattr(value, "item") else value
-    if not isinstance(value, Real) or isinstance(value, bool):
-        raise TypeError(f"{name} must be a number, not {value!r}")
-    if not (math.isfinite(value) and 0 <= float(value) <= most):
-        span = "finite and at least 0" if most == math.inf else f"from 0 to {most}"
-        raise ValueError(f"{name} must be {span}, not {value}")
-    return float(value)
-
-
-def _count(name: str, value: Any, least: int) -> int:
-    if not hasattr(value, "__index__") or isinstance(value, bool):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-    return min(operator.index(value), NO_LIMIT)
 
 
 def _with_numbers(config: Any) -> Any:

@@ -179,6 +179,7 @@ def test_the_tta_config(one_liner_run, weights, three_images, tmp_path):
 def test_the_manuals_examples_run(repository):
     manual = (repository / "docs" / "mmdetection.md").read_text()
     assert ONE_LINER in manual
+    assert ONE_LINER in (repository / "README.md").read_text()
     assert HOOK in manual
     assert PURE_PYTHON.partition("import *\n\n")[2] in manual
     names = {}
