@@ -48,7 +48,7 @@ def main():
     few, thousand, many = (
         inputs.images(20, 60, 60),
         inputs.images(20, 1000, 1000),
-        inputs.images(20, 1000),
+        [scene.best(5000) for scene in inputs.images(20, 1000)],
     )
     size = round(sum(len(scene.boxes) for scene in many) / len(many), -2)
     loads = {"60": few, "1,000": thousand, f"about {size:,.0f}": many}

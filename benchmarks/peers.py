@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 import torch
 
-warnings.filterwarnings("ignore", module="ensemble_boxes")
 MISSING = []
 
 
@@ -25,6 +24,7 @@ def _optional(name):
 torchvision, mmcv = _optional("torchvision.ops"), _optional("mmcv.ops")
 lsnms, powerboxes, cv2 = _optional("lsnms"), _optional("powerboxes"), _optional("cv2")
 supervision, ensemble_boxes = _optional("supervision"), _optional("ensemble_boxes")
+warnings.simplefilter("ignore")  # after the imports, as supervision switches its own on
 if cv2:
     cv2.setNumThreads(1)
 

@@ -16,7 +16,7 @@ from boxmeld.kernels.cpu.index import (
     reset,
     update,
 )
-from boxmeld.kernels.cpu.jit import allocating, helper, inline
+from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
 from boxmeld.kernels.cpu.lanes import WIDTH, bits_of, lane_of, minimum
 from boxmeld.kernels.cpu.memory import as_item, load_block, load_row, store_row
 from boxmeld.kernels.cpu.sorting import Sorter
@@ -106,7 +106,7 @@ def _find_cluster(
             while matches:
                 lane = lowest_bit(matches)
                 matches &= matches - 1
-                leader, overlap = int(index.members[slot + lane]), lane_of(overlaps, lane)
+                leader, overlap = np.int64(index.members[slot + lane]), lane_of(overlaps, lane)
                 if fusion is None:
                     return leader, overlap
                 if (overlap > best_overlap) | ((overlap == best_overlap) & (leader < best_leader)):

@@ -9,7 +9,7 @@ from boxmeld.kernels.cpu.clustering import cluster, new_ledger
 from boxmeld.kernels.cpu.decaying import new_contest, soften
 from boxmeld.kernels.cpu.group import DROPPED, Group
 from boxmeld.kernels.cpu.index import new_index
-from boxmeld.kernels.cpu.jit import helper, inline
+from boxmeld.kernels.cpu.subroutines import helper, inline
 from boxmeld.kernels.cpu.lanes import maximum
 from boxmeld.kernels.cpu.memory import as_item, load_row, store_row
 from boxmeld.kernels.cpu.sorting import Sorter, new_sorter, sort
@@ -46,11 +46,13 @@ def merge_images(
     matching: Matching,
     decay: Decay | None,
     fusion: Fusion | None,
+    clusters: bool | None,
     limit: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """Merges `rows`, which are in order of image, and returns indices, scores, boxes and faults.
 
-    An empty column stands for an absent one. Everything is allocated here, once.
+    An empty column stands for an absent one. Everything is allocated here, once. `clusters` is
+    None with `decay`, since Numba leaves a branch uncompiled only for an argument that is None.
     """
     size = start = 0
     while start < len(rows):
@@ -70,7 +72,8 @@ def merge_images(
         np.empty(size, np.uint32),
     )
     sorter, index = new_sorter(size), new_index(size, boxes, like)
-    ledger = new_ledger(0 if fusion is None else size, weights)
+    if clusters is not None:
+        ledger = new_ledger(0 if fusion is None else size, weights)
     if decay is not None:
         contest = new_contest(size, scores)
     out_rows, out_scores = np.empty(len(rows), np.int64), np.empty(len(rows), scores.dtype)
@@ -104,9 +107,9 @@ def merge_images(
                 )
                 # `sorter.keys` holds the labels, so trees sort in the unused part of the output.
                 spare = Sorter(out_rows[count:], sorter.packed, sorter.spare, sorter.counts)
-                if decay is None:
+                if clusters is not None:
                     cluster(group, like, matching, fusion, limit, index, ledger, spare)
-                else:
+                if decay is not None:
                     soften(group, like, matching, decay, floor, limit, index, contest, spare)
                 _note_leaders(image, group, first, leaders)
                 first = last

@@ -11,7 +11,7 @@ import numpy as np
 
 from boxmeld.kernels.cpu.arithmetic import formulas, lowest_bit
 from boxmeld.kernels.cpu.curve import order_by_place
-from boxmeld.kernels.cpu.jit import allocating, helper, inline
+from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
 from boxmeld.kernels.cpu.lanes import WIDTH, bits_of, maximum, minimum, spread
 from boxmeld.kernels.cpu.memory import (
     aligned,

@@ -1,4 +1,4 @@
-"""How kernels are compiled and cached."""
+"""Compiles the kernels that Python calls, and caches them on disk."""
 
 import hashlib
 from collections.abc import Callable, Hashable
@@ -10,15 +10,6 @@ from typing import Any
 
 import numba
 from llvmlite.binding import get_host_cpu_name
-
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
-
-Jit = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-# For functions that only kernels call. Those that allocate nothing need no reference counts.
-allocating: Jit = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
-helper: Jit = numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
-inline: Jit = numba.njit(no_cpython_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)
 
 
 @cache
@@ -35,7 +26,7 @@ def compiled(function: Any, *variant: Hashable) -> Callable[..., Any]:
         digest.update(source.read_bytes())
     copy = FunctionType(function.__code__, function.__globals__)
     copy.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
-    kernel = numba.njit(nogil=True, **_OPTIONS)(copy)
+    kernel = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(copy)
     with suppress(RuntimeError):  # no writable folder: compile once per process instead
         kernel.enable_caching()
     return kernel

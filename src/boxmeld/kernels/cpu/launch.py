@@ -30,6 +30,7 @@ def _prepare(plan: Plan, weights: tuple[float, ...], dtype: np.dtype, columns: i
         matching_for(plan, dtype.itemsize),
         plan.decay,
         plan.fusion,
+        plan.decay is None or None,
     )
     return compiled(images.merge_images, *variant), np.array(weights, dtype), settings
 

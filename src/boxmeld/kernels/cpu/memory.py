@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from boxmeld.kernels.cpu.jit import allocating
+from boxmeld.kernels.cpu.subroutines import allocating
 from boxmeld.kernels.cpu.lanes import WIDTH, Lanes
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)

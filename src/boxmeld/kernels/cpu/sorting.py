@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxmeld.kernels.cpu.arithmetic import bit_length
-from boxmeld.kernels.cpu.jit import allocating, helper, inline
+from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
 
 _FEW = 96  # up to here, counting the smaller keys beats setting up a radix sort
 _DIGIT_BITS = 11
