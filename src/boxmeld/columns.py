@@ -20,12 +20,15 @@ _TORCH_TYPES = {_FLOAT32: torch.float32, _FLOAT64: torch.float64, _INT64: torch.
 
 def as_array(name: str, values: Any) -> Array:
     """`values` in their own type, sharing memory where possible."""
+    if type(values) is np.ndarray:
+        return values
     if isinstance(values, torch.Tensor):
-        if values.requires_grad:
-            values = values.detach()
         if not values.is_cpu:
-            return values
-        return (values.float() if values.dtype is torch.bfloat16 else values).numpy()
+            return values.detach()
+        try:
+            return values.numpy()
+        except (RuntimeError, TypeError):  # it has gradients, or a type that NumPy lacks
+            return (values.float() if values.dtype is torch.bfloat16 else values).numpy(force=True)
     try:
         return np.asarray(values)
     except ValueError as error:
@@ -96,8 +99,19 @@ def _shape_advice(name: str, shape: tuple[int, ...], columns: int) -> str:
 
 def boxes_and_scores(boxes: Any, scores: Any, box_format: str) -> tuple[Array, Array]:
     """(N, 4) or (N, 5) boxes and (N,) scores, in one floating-point type on the boxes' device."""
-    dtype = real_type(boxes, scores)
-    boxes = as_array("boxes", boxes)
+    given = boxes, scores
+    boxes, scores = as_array("boxes", boxes), as_array("scores", scores)
+    if (
+        boxes.dtype is scores.dtype is _FLOAT32
+        and box_format == "xyxy"
+        and scores.ndim == 1
+        and boxes.shape == (scores.size, 4)
+        and scores.size <= NO_LIMIT
+        and boxes.flags.carray
+        and scores.flags.carray
+    ):
+        return boxes, scores  # the usual case, in a third of the time
+    dtype = real_type(*given)
     boxes = as_corners("boxes", cast("boxes", boxes, dtype, boxes), box_format)
     if boxes.ndim != 2 or boxes.shape[0] > NO_LIMIT:
         raise ValueError(
@@ -110,8 +124,10 @@ def integers(name: str, values: Any, boxes: Array) -> Array:
     """One int64 per box, or None for None."""
     if values is None:
         return None
-    values = _one_per_box(name, values, boxes)
-    if values.dtype is not _INT64 and values.dtype is not torch.int64 and _may_not_fit(values):
+    values = _one_per_box(name, as_array(name, values), boxes)
+    if values.dtype is _INT64 and values.flags.carray and isinstance(boxes, np.ndarray):
+        return values
+    if _may_not_fit(values):
         is_whole = (values % 1 == 0) & (abs(values / 2.0**15) < 2.0**48)
         if not is_whole.all():
             refuse_rows(name, "must be whole numbers that fit int64", values, ~is_whole)
@@ -124,9 +140,8 @@ def _may_not_fit(values: Array) -> bool:
     return values.is_floating_point()
 
 
-def _one_per_box(name: str, values: Any, boxes: Array) -> Array:
-    values = as_array(name, values)
-    if values.shape != boxes.shape[:1]:
+def _one_per_box(name: str, values: Array, boxes: Array) -> Array:
+    if values.ndim != 1 or len(values) != len(boxes):
         raise ValueError(
             f"{name} must have one value for each of the {len(boxes)} boxes, "
             f"but its shape is {tuple(values.shape)}"

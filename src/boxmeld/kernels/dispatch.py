@@ -21,10 +21,14 @@ _OLDEST_TRITON = (3, 6)
 _OLDEST_GPU = 75
 _HOST = torch.device("cpu")
 
+# The dict behind `os.environ`, whose own look-up would add a twentieth to a small call.
+_ENVIRONMENT, _VARIABLE = vars(os.environ)["_data"], os.environ.encodekey("BOXMELD_BACKEND")
+
 
 def merge(plan: Plan, candidates: Candidates, limit: int, with_leaders: bool = False) -> Merged:
     boxes, forced = candidates.boxes, _forced_backend()
-    check_geometry(plan.overlap, boxes)
+    if plan.overlap == formulas.PROBIOU:
+        check_geometry(plan.overlap, boxes)
     if not forced and _suits_cpu_as_it_is(boxes):
         return cpu.merge(plan, candidates, limit, with_leaders)
 
@@ -61,8 +65,9 @@ def check_geometry(kind: int, boxes: Array) -> None:
 
 
 def _forced_backend() -> str | None:
-    forced = os.environ.get("BOXMELD_BACKEND")
-    if forced and forced not in ("cpu", "triton"):
+    if _VARIABLE not in _ENVIRONMENT:
+        return None
+    if (forced := os.environ["BOXMELD_BACKEND"]) not in ("", "cpu", "triton"):
         raise ValueError(f"BOXMELD_BACKEND must be 'cpu' or 'triton', not {forced!r}")
     return forced
 

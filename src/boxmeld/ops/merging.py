@@ -143,12 +143,13 @@ def _merge(
     limit: int | None,
     box_format: str,
     sources: Any = None,
+    with_leaders: bool = False,
 ) -> Merged:
     boxes, scores = columns.boxes_and_scores(boxes, scores, box_format)
     candidates = Candidates(boxes, scores, columns.integers("idxs", idxs, boxes))
     if sources is not None or method.weights is not None:
         candidates = _with_sources(candidates, method, sources)
-    merged = method.run(candidates, limit, with_leaders=method.plan.fusion is not None)
+    merged = method.run(candidates, limit, with_leaders)
     if merged.faults:
         refuse_bad_rows(boxes, scores, merged.faults)
     return merged
@@ -179,10 +180,10 @@ def _fuse(
 ) -> Fused:
     method = method if weights is None else method.replace(weights=weights)
     indices, scores, fused, _, leaders = _merge(
-        method, boxes, scores, idxs, limit, box_format, sources
+        method, boxes, scores, idxs, limit, box_format, sources, with_leaders=True
     )
-    library = columns.library_of(leaders)
-    output_of = library.full_like(leaders, -1)
+    output_of = columns.join([leaders, leaders[:1]])  # the extra place answers for -1
+    output_of[:] = -1
     output_of[indices] = columns.row_numbers(indices)
-    clusters = library.where(leaders < 0, leaders, output_of[leaders])
-    return Fused(*(_like(boxes, column) for column in (fused, scores, indices, clusters)))
+    results = fused, scores, indices, output_of[leaders]
+    return Fused._make(map(columns.as_tensor, results) if torch.is_tensor(boxes) else results)

@@ -7,8 +7,8 @@ from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic
 
 from boxmeld.kernels.binding import bind_formulas
-from boxmeld.kernels.cpu.subroutines import inline
 from boxmeld.kernels.cpu.lanes import PRIMITIVES
+from boxmeld.kernels.cpu.subroutines import inline
 from boxmeld.kernels.plan import NOT_FINITE, SWAPPED
 
 formulas = bind_formulas(PRIMITIVES, inline)

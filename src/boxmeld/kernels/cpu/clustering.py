@@ -16,13 +16,13 @@ from boxmeld.kernels.cpu.index import (
     reset,
     update,
 )
-from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
 from boxmeld.kernels.cpu.lanes import WIDTH, bits_of, lane_of, minimum
 from boxmeld.kernels.cpu.memory import as_item, load_block, load_row, store_row
 from boxmeld.kernels.cpu.sorting import Sorter
+from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
 from boxmeld.kernels.plan import Fusion, Matching
 
-_FLAT_LIMIT = 2048  # up to here, scanning every cluster beats building a tree
+_FLAT_LIMIT = 1536  # up to here, scanning every cluster beats building a tree
 _LOOK_AHEAD = 6
 _TALLY = (0.0,) * 6  # see `formulas.tally_of`
 _VOTES = 3
@@ -37,17 +37,18 @@ class Ledger(NamedTuple):
     weights: np.ndarray
     voters: float
     total_weight: float
+    fusion: Fusion
 
 
 @allocating
-def new_ledger(size: int, weights: np.ndarray) -> Ledger:
+def new_ledger(size: int, weights: np.ndarray, fusion: Any) -> Ledger:
     voters = total_weight = 0.0
     for source in range(len(weights)):
         voters += weights[source] > 0
         total_weight += weights[source]
     tallies, pulls = np.empty(size * len(_TALLY), np.float64), np.empty(size, np.float64)
     voted = np.empty(size * ((len(weights) + 63) >> 6), np.int64)
-    return Ledger(tallies, pulls, voted, weights, voters, total_weight)
+    return Ledger(tallies, pulls, voted, weights, voters, total_weight, Fusion(*fusion))
 
 
 @helper
@@ -55,41 +56,40 @@ def cluster(
     group: Group,
     like: Any,
     matching: Matching,
-    fusion: Fusion | None,
+    ledger: Ledger | None,
     limit: int,
     index: Index,
-    ledger: Ledger,
     sorter: Sorter,
 ) -> None:
-    """Without `fusion` this is NMS, which stops after `limit` clusters."""
+    """Without a `ledger` this is NMS, which stops after `limit` clusters."""
     size = len(group.scores)
     buckets = reset(index, group.boxes, like, _FLAT_LIMIT, sorter)
     opened = 0
     for member in range(size):
-        if fusion is None and opened == limit:
+        if ledger is None and opened == limit:
             group.leaders[member] = DROPPED
             continue
         shape = formulas.shape_of(load_row(group.boxes, member, like), matching.reach)
         if buckets > 1 and member + _LOOK_AHEAD < size:
             prefetch_home(index, member + _LOOK_AHEAD, shape)
-        leader, overlap = _find_cluster(index, buckets, shape, matching, fusion)
+        leader, overlap = _find_cluster(index, buckets, shape, matching, ledger)
         if leader < 0:
             leader = member
             insert(index, buckets, member, shape)
             opened += 1
         group.leaders[member] = leader
-        if fusion is not None:
-            _enrol(group, like, fusion, ledger, leader, member, overlap)
-            if leader != member and fusion.rule != formulas.NMW:
+        if ledger is not None:
+            _enrol(group, like, ledger, leader, member, overlap)
+            if leader != member and ledger.fusion.rule != formulas.NMW:
                 fused = load_row(group.boxes, leader, like)
                 update(index, buckets, leader, formulas.shape_of(fused, matching.reach))
-    if fusion is not None:
-        _score_clusters(group, fusion, ledger)
+    if ledger is not None:
+        _score_clusters(group, ledger)
 
 
 @inline
 def _find_cluster(
-    index: Index, buckets: int, shape: Any, matching: Matching, fusion: Fusion | None
+    index: Index, buckets: int, shape: Any, matching: Matching, ledger: Ledger | None
 ) -> tuple[int, float]:
     """The leader of the cluster overlapped most (the oldest of equals), or -1. NMS takes any."""
     threshold = as_item(index.shapes, matching.threshold)
@@ -107,7 +107,7 @@ def _find_cluster(
                 lane = lowest_bit(matches)
                 matches &= matches - 1
                 leader, overlap = np.int64(index.members[slot + lane]), lane_of(overlaps, lane)
-                if fusion is None:
+                if ledger is None:
                     return leader, overlap
                 if (overlap > best_overlap) | ((overlap == best_overlap) & (leader < best_leader)):
                     best_leader, best_overlap = leader, overlap
@@ -115,9 +115,7 @@ def _find_cluster(
 
 
 @inline
-def _enrol(
-    group: Group, like: Any, fusion: Fusion, ledger: Ledger, leader: int, member: int, o: float
-) -> None:
+def _enrol(group: Group, like: Any, ledger: Ledger, leader: int, member: int, o: float) -> None:
     """Counts a member into its cluster, and lets it pull the cluster's box."""
     words = (len(ledger.weights) + 63) >> 6
     if member == leader:
@@ -136,7 +134,7 @@ def _enrol(
 
     if member != leader:
         strength = formulas.ratio(score, np.float64(group.scores[leader]))
-        pull = formulas.pull(fusion.rule, strength, np.float64(o), is_repeat)
+        pull = formulas.pull(ledger.fusion.rule, strength, np.float64(o), is_repeat)
         ledger.pulls[leader] += pull
         share = as_item(group.boxes, pull / ledger.pulls[leader])
         fused, box = load_row(group.boxes, leader, like), load_row(group.boxes, member, like)
@@ -144,13 +142,13 @@ def _enrol(
 
 
 @inline
-def _score_clusters(group: Group, fusion: Fusion, ledger: Ledger) -> None:
+def _score_clusters(group: Group, ledger: Ledger) -> None:
     for member in range(len(group.scores)):
         if group.leaders[member] == member:
             best, tally = np.float64(group.scores[member]), load_row(ledger.tallies, member, _TALLY)
             score = formulas.fused_score(
-                fusion.rule, best, tally, ledger.voters, ledger.total_weight
+                ledger.fusion.rule, best, tally, ledger.voters, ledger.total_weight
             )
-            group.scores[member] = minimum(score, fusion.max_score)
-            if tally[_VOTES] < fusion.min_votes:
+            group.scores[member] = minimum(score, ledger.fusion.max_score)
+            if tally[_VOTES] < ledger.fusion.min_votes:
                 group.leaders[member] = DROPPED

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from boxmeld.kernels.cpu.arithmetic import bit_length
-from boxmeld.kernels.cpu.subroutines import helper, inline
 from boxmeld.kernels.cpu.lanes import maximum, minimum
 from boxmeld.kernels.cpu.memory import load_row
 from boxmeld.kernels.cpu.sorting import Sorter, sort
+from boxmeld.kernels.cpu.subroutines import helper, inline
 
 _BITS = 8
 _CELLS = 2**_BITS

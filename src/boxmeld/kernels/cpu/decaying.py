@@ -10,7 +10,6 @@ import numpy as np
 from boxmeld.kernels.cpu.arithmetic import bit_length, formulas
 from boxmeld.kernels.cpu.group import DROPPED, Group
 from boxmeld.kernels.cpu.index import BUCKET, Index, buckets_near, insert, is_out_of_reach, reset
-from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
 from boxmeld.kernels.cpu.lanes import (
     WIDTH,
     bits_of,
@@ -32,9 +31,10 @@ from boxmeld.kernels.cpu.memory import (
     store_slot,
 )
 from boxmeld.kernels.cpu.sorting import Sorter
+from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
 from boxmeld.kernels.plan import Decay, Matching
 
-_FLAT_LIMIT = 1024  # up to here, decaying every box beats building a tree
+_FLAT_LIMIT = 640  # up to here, decaying every box beats building a tree
 
 
 class Contest(NamedTuple):
@@ -42,16 +42,18 @@ class Contest(NamedTuple):
     arrivals: np.ndarray  # by slot: the place in its bucket that the box first had, for ties
     top_scores: np.ndarray  # a binary heap with the buckets as leaves
     top_members: np.ndarray
+    decay: Decay
 
 
 @allocating
-def new_contest(size: int, scores: np.ndarray) -> Contest:
+def new_contest(size: int, scores: np.ndarray, decay: Any) -> Contest:
     buckets = size // BUCKET + 1
     return Contest(
         aligned(buckets * BUCKET, scores),
         aligned(buckets * BUCKET, scores),
         aligned(2 * buckets, scores),
         np.empty(2 * buckets, np.uint32),
+        Decay(*decay),
     )
 
 
@@ -60,11 +62,10 @@ def soften(
     group: Group,
     like: Any,
     matching: Matching,
-    decay: Decay,
+    contest: Contest,
     min_score: float,
     limit: int,
     index: Index,
-    contest: Contest,
     sorter: Sorter,
 ) -> None:
     """Members must be in input order, and none under `min_score`."""
@@ -92,7 +93,7 @@ def soften(
         _remove(index, contest, home, np.int64(index.slots[winner]), shape)
         for i in range(buckets_near(index, buckets, shape, matching.least_share * shape[4])):
             bucket = np.int64(index.found[i])
-            has_changed = _decay(index, contest, bucket, shape, matching, decay, min_score)
+            has_changed = _decay(index, contest, bucket, shape, matching, min_score)
             if has_changed and bucket != home:
                 _nominate(index, contest, buckets, bucket)
         _nominate(index, contest, buckets, home)
@@ -105,11 +106,10 @@ def _decay(
     bucket: int,
     shape: Any,
     matching: Matching,
-    decay: Decay,
     min_score: float,
 ) -> bool:
     """Decays a bucket by one shape, and removes what falls under `min_score`."""
-    start, has_changed = bucket * BUCKET, False
+    start, decay, has_changed = bucket * BUCKET, contest.decay, False
     # Backwards, so that the box that fills a gap has had its turn.
     for slot in range(start + (index.sizes[bucket] - 1 & -WIDTH), start - 1, -WIDTH):
         shapes = load_block(index.shapes, slot >> 4, shape)

@@ -5,17 +5,35 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxmeld.kernels.cpu.arithmetic import box_faults, descending_key
-from boxmeld.kernels.cpu.clustering import cluster, new_ledger
-from boxmeld.kernels.cpu.decaying import new_contest, soften
+from boxmeld.kernels.cpu.clustering import Ledger, cluster, new_ledger
+from boxmeld.kernels.cpu.decaying import Contest, new_contest, soften
 from boxmeld.kernels.cpu.group import DROPPED, Group
 from boxmeld.kernels.cpu.index import new_index
-from boxmeld.kernels.cpu.subroutines import helper, inline
 from boxmeld.kernels.cpu.lanes import maximum
 from boxmeld.kernels.cpu.memory import as_item, load_row, store_row
 from boxmeld.kernels.cpu.sorting import Sorter, new_sorter, sort
-from boxmeld.kernels.plan import NEGATIVE_SCORE, NOT_FINITE, Decay, Fusion, Matching
+from boxmeld.kernels.cpu.subroutines import helper, inline
+from boxmeld.kernels.plan import NEGATIVE_SCORE, NOT_FINITE, Matching
 
 _SAMPLES = 96
+
+
+class Columns(NamedTuple):
+    """The input. An empty column stands for an absent one."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+    image_ids: np.ndarray
+    sources: np.ndarray
+    weights: np.ndarray
+
+
+class Output(NamedTuple):
+    rows: np.ndarray
+    scores: np.ndarray
+    boxes: np.ndarray
+    leaders: np.ndarray  # by input row; empty if not wanted
 
 
 class Image(NamedTuple):
@@ -24,96 +42,116 @@ class Image(NamedTuple):
     rows: np.ndarray
     scores: np.ndarray  # weighted
     ranking: np.ndarray  # the numbers in play, in the order that methods visit them
-    order: np.ndarray  # the same by label, which is the order of the `Group` table
+    order: np.ndarray  # the same by label, which is the order of `table`
     places: np.ndarray  # where each number stands in `order`
+    table: Group  # all of its groups, one after another
 
 
 def order_by_image(image_ids: np.ndarray, rows: np.ndarray) -> None:
-    sorter = new_sorter(len(rows))
-    sort(rows, Sorter(image_ids, sorter.packed, sorter.spare, sorter.counts))
+    sort(rows, new_sorter(len(rows), image_ids))
 
 
 def merge_images(
-    boxes: np.ndarray,
-    scores: np.ndarray,
-    labels: np.ndarray,
-    image_ids: np.ndarray,
-    sources: np.ndarray,
-    weights: np.ndarray,
+    columns: Any,
     rows: np.ndarray,
     leaders: np.ndarray,
     like: Any,
-    matching: Matching,
-    decay: Decay | None,
-    fusion: Fusion | None,
-    clusters: bool | None,
+    matching: Any,
+    suppression: Any,
+    decay: Any,
+    fusion: Any,
     limit: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """Merges `rows`, which are in order of image, and returns indices, scores, boxes and faults.
 
-    An empty column stands for an absent one. Everything is allocated here, once. `clusters` is
-    None with `decay`, since Numba leaves a branch uncompiled only for an argument that is None.
+    Records come as plain tuples, which Numba takes in faster. Of `suppression`, `decay` and
+    `fusion` two are None, and their branches are never compiled. All memory is allocated here.
     """
-    size = start = 0
+    given = Columns(*columns)
+    for i in range(len(rows) if len(leaders) else 0):
+        leaders[rows[i]] = -1
+    size = n = start = 0  # the largest image, and the most output
     while start < len(rows):
-        stop = _end_of_run(image_ids, rows, start)
-        size, start = stop - start if stop - start > size else size, stop
-    image = Image(
-        np.empty(size, np.uint32),
-        np.empty(size, scores.dtype),
-        np.empty(size, np.uint32),
-        np.empty(size, np.uint32),
-        np.empty(size, np.uint32),
-    )
+        length = _end_of_run(given.image_ids, rows, start) - start
+        size = length if length > size else size
+        n += length if length < limit else limit
+        start += length
+    real = given.scores.dtype
+    numbers = np.empty(6 * size, np.uint32)
     table = Group(
-        np.empty((size, len(like)), boxes.dtype),
-        np.empty(size, scores.dtype),
-        np.empty(size, np.uint32),
-        np.empty(size, np.uint32),
+        np.empty((size, len(like)), real),
+        np.empty(size, real),
+        numbers[:size],
+        numbers[size : 2 * size],
     )
-    sorter, index = new_sorter(size), new_index(size, boxes, like)
-    if clusters is not None:
-        ledger = new_ledger(0 if fusion is None else size, weights)
+    image = Image(
+        numbers[2 * size : 3 * size],
+        np.empty(size, real),
+        numbers[3 * size : 4 * size],
+        numbers[4 * size : 5 * size],
+        numbers[5 * size :],
+        table,
+    )
+    out = Output(np.empty(n, np.int64), np.empty(n, real), np.empty((n, len(like)), real), leaders)
+    keys = np.empty(2 * size, np.int64)
+    search = like, Matching(*matching), new_index(size, given.scores, like), new_sorter(size, keys)
+    work = given, rows, image, out, search, limit
+    if suppression is not None:
+        count, faults = _merge_each(*work, None, None, True)
     if decay is not None:
-        contest = new_contest(size, scores)
-    out_rows, out_scores = np.empty(len(rows), np.int64), np.empty(len(rows), scores.dtype)
-    out_boxes = np.empty((len(rows), len(like)), boxes.dtype)
+        count, faults = _merge_each(*work, new_contest(size, given.scores, decay), None, None)
+    if fusion is not None:
+        count, faults = _merge_each(*work, None, new_ledger(size, given.weights, fusion), True)
+    return out.rows[:count], out.scores[:count], out.boxes[:count], faults
 
-    min_score = -np.inf if decay is None else decay.min_score
-    keeps_scores = decay is None and fusion is None
+
+@helper
+def _merge_each(
+    given: Columns,
+    rows: np.ndarray,
+    image: Image,
+    out: Output,
+    search: Any,
+    limit: int,
+    contest: Contest | None,
+    ledger: Ledger | None,
+    clusters: bool | None,
+) -> tuple[int, int]:
+    """Soft-NMS with a `contest`; else `clusters`, which is fusion with a `ledger` and else NMS."""
+    like, matching, index, sorter = search
+    # Trees are planted while the first half of the keys holds the labels.
+    tree_sorter = Sorter(sorter.keys[len(image.rows) :], sorter.packed, sorter.spare, sorter.counts)
+    min_score = -np.inf if contest is None else contest.decay.min_score
+    keeps_scores = contest is None and ledger is None
     start = count = faults = 0
     while start < len(rows):
-        stop = _end_of_run(image_ids, rows, start)
-        usable, seen = _admit(
-            image, rows[start:stop], boxes, scores, sources, weights, like, matching
-        )
+        stop = _end_of_run(given.image_ids, rows, start)
+        usable, seen = _admit(image, rows[start:stop], given, like, matching)
         faults |= seen & ~NEGATIVE_SCORE if keeps_scores else seen
         start = stop
 
         # Without fusion a box affects only weaker ones, so the best few may settle the output.
-        wanted = 3 * limit if fusion is None else usable
+        wanted = 3 * limit if ledger is None else usable
         while True:
             floor = maximum(_score_of_rank(image, usable, wanted, sorter), min_score)
-            playing = _arrange(image, usable, floor, labels, decay is None, sorter)
-            _gather(image, playing, table, boxes, sources, like)
-            first = 0
+            playing = _arrange(image, usable, floor, given.labels, contest is None, sorter)
+            _gather(image, playing, given, like)
+            first, labels = 0, sorter.keys[: len(given.labels)]
             while first < playing:
-                last = _end_of_run(sorter.keys[: len(labels)], image.order[:playing], first)
+                last = _end_of_run(labels, image.order[:playing], first)
                 group = Group(
-                    table.boxes[first:last],
-                    table.scores[first:last],
-                    table.sources[first:last],
-                    table.leaders[first:last],
+                    image.table.boxes[first:last],
+                    image.table.scores[first:last],
+                    image.table.sources[first:last],
+                    image.table.leaders[first:last],
                 )
-                # `sorter.keys` holds the labels, so trees sort in the unused part of the output.
-                spare = Sorter(out_rows[count:], sorter.packed, sorter.spare, sorter.counts)
                 if clusters is not None:
-                    cluster(group, like, matching, fusion, limit, index, ledger, spare)
-                if decay is not None:
-                    soften(group, like, matching, decay, floor, limit, index, contest, spare)
-                _note_leaders(image, group, first, leaders)
+                    cluster(group, like, matching, ledger, limit, index, tree_sorter)
+                if contest is not None:
+                    soften(group, like, matching, contest, floor, limit, index, tree_sorter)
+                _note_leaders(image, group, first, out.leaders)
                 first = last
-            survivors = _rank_survivors(image, playing, table, keeps_scores, fusion is None, sorter)
+            survivors = _rank_survivors(image, playing, keeps_scores, ledger is None, sorter)
             if survivors >= limit or 2 * wanted > usable:
                 break
             wanted *= 4
@@ -121,10 +159,10 @@ def merge_images(
         for rank in range(survivors if survivors < limit else limit):
             number = image.ranking[rank]
             place = image.places[number]
-            out_rows[count], out_scores[count] = image.rows[number], table.scores[place]
-            store_row(out_boxes, count, load_row(table.boxes, place, like))
+            out.rows[count], out.scores[count] = image.rows[number], image.table.scores[place]
+            store_row(out.boxes, count, load_row(image.table.boxes, place, like))
             count += 1
-    return out_rows[:count], out_scores[:count], out_boxes[:count], faults
+    return count, faults
 
 
 @helper
@@ -138,16 +176,10 @@ def _end_of_run(keys: np.ndarray, items: np.ndarray, start: int) -> int:
 
 @helper
 def _admit(
-    image: Image,
-    rows: np.ndarray,
-    boxes: np.ndarray,
-    scores: np.ndarray,
-    sources: np.ndarray,
-    weights: np.ndarray,
-    like: Any,
-    matching: Matching,
+    image: Image, rows: np.ndarray, given: Columns, like: Any, matching: Matching
 ) -> tuple[int, int]:
     """Weighs the rows that are finite and have a say. Returns their count and the faults seen."""
+    boxes, scores, _, _, sources, weights = given
     usable = seen = 0
     for i in range(len(rows)):
         row = rows[i]
@@ -195,9 +227,8 @@ def _arrange(
 
 
 @helper
-def _gather(
-    image: Image, playing: int, table: Group, boxes: np.ndarray, sources: np.ndarray, like: Any
-) -> None:
+def _gather(image: Image, playing: int, given: Columns, like: Any) -> None:
+    table, boxes, sources = image.table, given.boxes, given.sources
     for place in range(playing):
         number = image.order[place]
         row = image.rows[number]
@@ -219,10 +250,10 @@ def _note_leaders(image: Image, group: Group, first: int, leaders: np.ndarray) -
 
 @helper
 def _rank_survivors(
-    image: Image, playing: int, table: Group, is_ranked: bool, is_listed: bool, sorter: Sorter
+    image: Image, playing: int, is_ranked: bool, is_listed: bool, sorter: Sorter
 ) -> int:
     """Leaves the survivors in `image.ranking`, by final score and then in input order."""
-    survivors = 0
+    survivors, table = 0, image.table
     for rank in range(playing):
         number = image.ranking[rank] if is_listed else rank  # fusion has every row in play
         image.ranking[survivors] = number

@@ -11,7 +11,6 @@ import numpy as np
 
 from boxmeld.kernels.cpu.arithmetic import formulas, lowest_bit
 from boxmeld.kernels.cpu.curve import order_by_place
-from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
 from boxmeld.kernels.cpu.lanes import WIDTH, bits_of, maximum, minimum, spread
 from boxmeld.kernels.cpu.memory import (
     aligned,
@@ -23,8 +22,9 @@ from boxmeld.kernels.cpu.memory import (
     store_slot,
 )
 from boxmeld.kernels.cpu.sorting import Sorter
+from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
 
-BUCKET = 64
+BUCKET = 128
 _NOWHERE = (np.inf, np.inf, -np.inf, -np.inf)
 
 
@@ -42,14 +42,18 @@ class Index(NamedTuple):
 def new_index(size: int, boxes: np.ndarray, like: Any) -> Index:
     buckets = size // BUCKET + 1
     columns = len(formulas.shape_of(like, 1.0))
+    slots = buckets * BUCKET
+    # Two allocations, as seven would add a tenth to a small call.
+    tables = aligned(slots * columns + _count_branches(buckets) * WIDTH * len(_NOWHERE), boxes)
+    numbers = np.empty(3 * slots + 3 * buckets, np.uint32)
     return Index(
-        aligned(buckets * BUCKET * columns, boxes),
-        np.empty(buckets * BUCKET, np.uint32),
-        np.empty(size, np.uint32),
-        np.empty(size, np.uint32),
-        np.empty(buckets, np.uint32),
-        aligned(_count_branches(buckets) * WIDTH * len(_NOWHERE), boxes),
-        np.empty(2 * buckets, np.uint32),
+        tables[: slots * columns],
+        numbers[:slots],
+        numbers[slots : 2 * slots],
+        numbers[2 * slots : 3 * slots],
+        numbers[3 * slots : 3 * slots + buckets],
+        tables[slots * columns :],
+        numbers[3 * slots + buckets :],
     )
 
 

@@ -1,8 +1,9 @@
 """Compiles the kernels that Python calls, and caches them on disk."""
 
+import gc
 import hashlib
-from collections.abc import Callable, Hashable
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import FunctionType
@@ -29,4 +30,17 @@ def compiled(function: Any, *variant: Hashable) -> Callable[..., Any]:
     kernel = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(copy)
     with suppress(RuntimeError):  # no writable folder: compile once per process instead
         kernel.enable_caching()
+    kernel.compile = _collector_paused()(kernel.compile)
     return kernel
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Numba makes so many objects that rescanning all of torch's would take a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

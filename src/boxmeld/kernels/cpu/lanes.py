@@ -113,11 +113,14 @@ def _emit_exp(builder: Any, x: Any) -> Any:
     k = builder.fsub(shifted, constant(rounder))
     rest = _call(builder, "fmuladd", k, constant(-0.693359375), x)  # ln 2, in two parts
     rest = _call(builder, "fmuladd", k, constant(2.1219444005469058e-4), rest)
-    series = constant(1 / math.factorial(terms - 1))
-    for power in reversed(range(terms - 1)):
-        series = _call(builder, "fmuladd", series, rest, constant(1 / math.factorial(power)))
+    series = [constant(1 / math.factorial(power)) for power in range(terms)]
+    while len(series) > 1:  # in pairs (Estrin's scheme), since each box waits for the last one
+        pairs = zip(series[::2], series[1::2], strict=False)
+        odd = series[len(series) & -2 :]
+        series = [_call(builder, "fmuladd", high, rest, low) for low, high in pairs] + odd
+        rest = builder.fmul(rest, rest)
     scale = builder.shl(builder.bitcast(shifted, integer), constant(mantissa, integer))
-    result = builder.fmul(series, builder.bitcast(scale, x.type))
+    result = builder.fmul(series[0], builder.bitcast(scale, x.type))
     underflows = builder.fcmp_ordered("<", x, constant((1 - bias) * math.log(2)))
     return builder.select(underflows, constant(0.0), result)
 

@@ -1,7 +1,7 @@
 """Runs the CPU kernels on NumPy arrays, which must be contiguous, aligned and writable."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from boxmeld.kernels.cpu.lanes import WIDTH
 from boxmeld.kernels.plan import LARGEST_COORDINATE, Candidates, Merged, Plan, matching_for
 
 _ABSENT = np.empty(0, np.int64)
+_ROW = np.dtype(np.uint32)
 _ROWS_PER_THREAD = 8_000  # fewer are done before a thread has started
 
 
@@ -24,40 +25,40 @@ def _box_like(dtype: np.dtype, columns: int) -> tuple[Any, ...]:
 
 @lru_cache(maxsize=1024)
 def _prepare(plan: Plan, weights: tuple[float, ...], dtype: np.dtype, columns: int) -> Any:
-    variant = (dtype, columns, plan.decay is None, plan.fusion is None)
-    settings = (
-        _box_like(dtype, columns),
-        matching_for(plan, dtype.itemsize),
-        plan.decay,
-        plan.fusion,
-        plan.decay is None or None,
-    )
-    return compiled(images.merge_images, *variant), np.array(weights, dtype), settings
+    decay, fusion = plan.decay and tuple(plan.decay), plan.fusion and tuple(plan.fusion)
+    algorithm = None if decay or fusion else True, decay, fusion
+    kernel = compiled(images.merge_images, dtype, columns, decay is None, fusion is None)
+    settings = _box_like(dtype, columns), tuple(matching_for(plan, dtype.itemsize)), *algorithm
+    return kernel, np.array(weights, dtype), settings
 
 
 def merge(plan: Plan, candidates: Candidates, limit: int, with_leaders: bool = False) -> Merged:
     boxes, scores, labels, image_ids, sources, weights = candidates
-    kernel, weights, settings = _prepare(plan, weights, boxes.dtype, boxes.shape[1])
-    rows = np.arange(len(boxes), dtype=np.uint32)
-    leaders = np.full(len(rows), -1, np.int64) if with_leaders else _ABSENT
-    labels = _ABSENT if labels is None else labels
-    sources = _ABSENT if sources is None else sources
-    if image_ids is None:
-        columns = boxes, scores, labels, _ABSENT, sources, weights
-        return Merged._make((*kernel(*columns, rows, leaders, *settings, limit), leaders))
-
-    compiled(images.order_by_image)(image_ids, rows)
-    run = partial(kernel, boxes, scores, labels, image_ids, sources, weights)
-    threads = min(torch.get_num_threads(), len(rows) // _ROWS_PER_THREAD)
+    size, width = boxes.shape
+    kernel, weights, settings = _prepare(plan, weights, boxes.dtype, width)
+    columns = (
+        boxes,
+        scores,
+        _ABSENT if labels is None else labels,
+        _ABSENT if image_ids is None else image_ids,
+        _ABSENT if sources is None else sources,
+        weights,
+    )
+    rows = np.arange(size, dtype=_ROW)
+    leaders = np.empty(size, np.int64) if with_leaders else _ABSENT
+    threads = 1
+    if image_ids is not None:
+        compiled(images.order_by_image)(image_ids, rows)
+        threads = min(torch.get_num_threads(), size // _ROWS_PER_THREAD)
     if threads < 2:
-        return Merged._make((*run(rows, leaders, *settings, limit), leaders))
+        indices, scores, boxes, faults = kernel(columns, rows, leaders, *settings, limit)
+        return Merged(indices, scores, boxes, faults, leaders)
 
     sorted_ids = image_ids[rows]
-    cuts = np.unique(sorted_ids.searchsorted(sorted_ids[:: len(rows) // (4 * threads)]))
+    cuts = np.unique(sorted_ids.searchsorted(sorted_ids[:: size // (4 * threads)]))
     with ThreadPoolExecutor(threads) as pool:  # one per call, as a pool does not survive a fork
-        parts = pool.map(
-            lambda part: run(part, leaders, *settings, limit), np.split(rows, cuts[1:])
-        )
+        shares = np.split(rows, cuts[1:])
+        parts = pool.map(lambda share: kernel(columns, share, leaders, *settings, limit), shares)
         indices, scores, boxes, faults = zip(*parts, strict=True)
     joined = np.concatenate(indices), np.concatenate(scores), np.concatenate(boxes)
     return Merged(*joined, int(np.bitwise_or.reduce(faults)), leaders)

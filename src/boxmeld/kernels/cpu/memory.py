@@ -13,8 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from boxmeld.kernels.cpu.subroutines import allocating
 from boxmeld.kernels.cpu.lanes import WIDTH, Lanes
+from boxmeld.kernels.cpu.subroutines import allocating
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _CACHE_LINE = 64

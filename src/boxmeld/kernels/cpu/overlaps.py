@@ -6,7 +6,6 @@ import numpy as np
 
 from boxmeld.kernels.cpu.arithmetic import box_faults, formulas
 from boxmeld.kernels.cpu.index import is_out_of_reach
-from boxmeld.kernels.cpu.subroutines import helper
 from boxmeld.kernels.cpu.lanes import WIDTH, spread
 from boxmeld.kernels.cpu.memory import (
     aligned,
@@ -18,6 +17,7 @@ from boxmeld.kernels.cpu.memory import (
     store,
     store_slot,
 )
+from boxmeld.kernels.cpu.subroutines import helper
 
 _CHUNK = 256
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from boxmeld.kernels.cpu.arithmetic import lowest_bit
-from boxmeld.kernels.cpu.subroutines import helper
 from boxmeld.kernels.cpu.lanes import WIDTH, bits_of
 from boxmeld.kernels.cpu.memory import load
+from boxmeld.kernels.cpu.subroutines import helper
 
 _STRIDE = 4 * WIDTH
 

@@ -23,13 +23,9 @@ class Sorter(NamedTuple):
 
 
 @allocating
-def new_sorter(size: int) -> Sorter:
-    return Sorter(
-        np.empty(size, np.int64),
-        np.empty(size, np.int64),
-        np.empty(size, np.int64),
-        np.empty(2**_DIGIT_BITS, np.uint32),
-    )
+def new_sorter(size: int, keys: np.ndarray) -> Sorter:
+    words, digits = np.empty(2 * size, np.int64), 2**_DIGIT_BITS if size > _FEW else 0
+    return Sorter(keys, words[:size], words[size:], np.empty(digits, np.uint32))
 
 
 @helper
