@@ -24,7 +24,7 @@ import boxmeld as bm
 import harness
 from bench_torchvision import planted_logits
 from bench_ultralytics import synthetic_head
-from boxmeld.images import as_rgb
+from boxmeld.images import as_rgb, mirrored
 from boxmeld_adapters.torchvision.attaching import Replacement
 
 # The frameworks' own resizing and networks. Picking candidates, inside SSD's forward, is ours.
@@ -95,6 +95,22 @@ def report(name: str, ensemble: bm.Ensemble, images: list[np.ndarray], per_call:
     harness.row(name, *per_image, f"{total / theirs - 1:.1%}")
 
 
+def report_against_stock(
+    name: str, flipping: bm.Ensemble, model: YOLO, images: list[np.ndarray]
+) -> None:
+    """Here the model's time includes its own NMS and `Results`, which `Ensemble` replaces."""
+    views = [view for image in images for view in (image, mirrored(image))]
+    with onnx_on_one_thread():
+        ours, theirs = harness.race(
+            {
+                "ours": lambda: [flipping([image]) for image in images],
+                "theirs": lambda: [model(view) for view in views],
+            }
+        ).values()
+    added = f"{(ours - theirs) / len(images) * 1e3:+.1f} ms"
+    harness.row(name, harness.duration(theirs / len(images)), added, f"{ours / theirs - 1:.1%}")
+
+
 def main() -> None:
     torch.manual_seed(0)
     if harness.DATA:
@@ -112,6 +128,9 @@ def main() -> None:
             flipping = bm.Ensemble([yolox], flip=True)
         report("real YOLOX-Nano, flip", flipping, images)
         report("the same, 8 images a call", flipping, images, per_call=8)
+        report_against_stock(
+            "one image a call, against two stock `predict` calls", flipping, yolox, images
+        )
     models = [untrained_yolo(), untrained_ssdlite()]
     names = [None, detection.SSDLite320_MobileNet_V3_Large_Weights.COCO_V1.meta["categories"]]
     report("YOLO26n, flip", bm.Ensemble(models[:1], flip=True), images)

@@ -117,6 +117,11 @@ def main() -> None:
     report('`speed["postprocess"]`, conf 0.25', "", whole_postprocess(0.25, size), heads)
     floor = "NMS 2×, others 1.3×"
     report('`speed["postprocess"]`, conf 0.001', floor, whole_postprocess(0.001, size), heads)
+    predict = raw_to_rows("detect", Settings(0.25))
+    report("predict, nothing over `conf`", "", raw_to_rows("detect", Settings(0.999)), heads[:5])
+    report("predict, half precision on the CPU", "", predict, [raw.half() for raw in heads[:5]])
+    dense = [heads[0] + 0.002]
+    report("val, every score over `conf`", "", raw_to_rows("detect", val), dense)
     rotated = list(map(with_angles, heads))
     report("OBB val, polygon IoU", "5×", raw_to_rows("obb", obb_val), rotated)
     report("OBB val, ProbIoU", "5×", raw_to_rows("obb", obb_val, "probiou"), rotated)

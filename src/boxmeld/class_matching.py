@@ -114,12 +114,17 @@ def _real_classes(names: Names) -> dict[int, str]:
     }
 
 
+def class_key(name: str) -> str:
+    """A form of a class's name in which case, separators and COCO's variants are gone."""
+    key = re.sub(r"[\s_-]", "", name.casefold())
+    return _COCO_SPELLINGS.get(key, key)
+
+
 def _by_key(model: int, names: dict[int, str]) -> dict[str, int]:
-    """Labels by a form of their name in which case, separators and COCO's variants are gone."""
+    """Labels by `class_key`."""
     labels: dict[str, int] = {}
     for label, name in names.items():
-        key = re.sub(r"[\s_-]", "", name.casefold())
-        first = labels.setdefault(_COCO_SPELLINGS.get(key, key), label)
+        first = labels.setdefault(class_key(name), label)
         if first != label:
             raise ValueError(
                 f"cannot tell two classes of model {model} apart by name: {first} is "

@@ -57,7 +57,8 @@ def pick_from_head(
     Without `multi_label`, an anchor gives its best class only. Each image keeps its best `limit`
     among the classes in `only`. With `to_corners`, boxes go from cxcywh to xyxy.
     """
-    pick = _pick_with_kernel if _suits_kernel(head) else _pick_with_torch
+    is_worth_a_copy = multi_label or head.stride(2) == 1  # some exports come transposed
+    pick = _pick_with_kernel if _suits_kernel(head) and is_worth_a_copy else _pick_with_torch
     picked = pick(head.detach(), classes, float(threshold), bool(multi_label), to_corners)
     if only is not None:
         wanted = columns.cast("classes", np.ravel(only), np.dtype("int64"), picked.labels)
@@ -88,9 +89,8 @@ def _pick_with_torch(
     if multi_label:
         image_ids, anchors, labels = (~(dense.mT <= threshold)).nonzero(as_tuple=True)
     else:
-        best, best_labels = dense.max(1)
-        image_ids, anchors = (~(best <= threshold)).nonzero(as_tuple=True)
-        labels = best_labels[image_ids, anchors]
+        image_ids, anchors = (~(dense.amax(1) <= threshold)).nonzero(as_tuple=True)
+        labels = dense[image_ids, :, anchors].argmax(1)
     boxes, scores = head[image_ids, :4, anchors], dense[image_ids, labels, anchors]
     if to_corners:  # in the head's precision, so that half boxes round as in the framework
         boxes = columns.as_corners("head", boxes, "cxcywh")

@@ -9,6 +9,8 @@ from boxmeld.kernels.plan import NO_LIMIT
 
 
 def as_number(name: str, value: Any, most: float) -> float:
+    if type(value) is float and 0 <= value < most:
+        return value
     value = value.item() if hasattr(value, "item") else value
     if not isinstance(value, Real) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not {value!r}")

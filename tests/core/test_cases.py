@@ -228,3 +228,8 @@ def test_near_squares_do_not_spin(table):
 def test_a_square_is_itself_after_a_quarter_turn(tensor):
     square, same = tensor([turned(0, (20, 20))]), tensor([turned(90, (20, 20))])
     assert bm.ops.box_iou(square, same, box_format="rotated").item() == approx(1, abs=1e-6)
+
+
+@every_method
+def test_a_limit_of_zero_with_nothing_in_play(table, method):
+    assert len(method.replace(weights=(0, 1))(table([A]), table([]), max_detections=0)) == 0

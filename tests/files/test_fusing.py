@@ -193,3 +193,11 @@ def test_rotated_boxes_that_do_not_fit(put, tmp_path):
         files.fuse([crossed[0], files.read(put("x.txt", "0 .5 .5 .1 .1"))])
     with pytest.raises(ValueError, match="rotated boxes cannot be written"):
         files.write(crossed[0], tmp_path / "out", fields="label cx cy w h")
+
+
+def test_class_names_match_as_in_ensembles(put, listed):
+    header = "image_id,label,score,x1,y1,x2,y2\n"
+    voc = put("voc.csv", header + "a,tvmonitor,0.8,1,1,90,90\na,diningtable,0.6,1,1,90,90\n")
+    coco = put("coco.csv", header + "a,dining table,0.2,1,1,90,90\na,tv,0.6,1,1,90,90\n")
+    fused = listed(files.fuse([files.read(voc), files.read(coco)]))
+    assert [row[1:3] for row in fused] == [("tvmonitor", 0.7), ("diningtable", 0.4)]

@@ -5,7 +5,6 @@ skipped. The differences, all where that package is wrong, are listed in docs/en
 """
 
 import math
-from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
@@ -15,7 +14,7 @@ from boxmeld import columns
 from boxmeld.faults import refuse_bad_rows
 from boxmeld.kernels import dispatch, formulas
 from boxmeld.kernels.plan import NEGATIVE_SCORE, NO_LIMIT, Candidates, Fusion, Plan
-from boxmeld.methods import NMS, NMW, WBF, Method, Rule, SoftNMS
+from boxmeld.methods import NMS, NMW, WBF, DecayName, Method, Rule, SoftNMS
 
 __all__ = ["nms", "nms_method", "non_maximum_weighted", "soft_nms", "weighted_boxes_fusion"]
 
@@ -28,14 +27,14 @@ def weighted_boxes_fusion(
     boxes_list: Any,
     scores_list: Any,
     labels_list: Any,
-    weights: Sequence[float] | None = None,
+    weights: Any = None,
     iou_thr: float = 0.55,
     skip_box_thr: float = 0.0,
     conf_type: Rule = "avg",
     allows_overflow: bool = False,
 ) -> Result:
     """Boxes, scores and labels (as floats), by descending score."""
-    method = WBF(iou_thr, conf_type, weights=_as_tuple(weights))
+    method = WBF(iou_thr, conf_type, weights=weights)
     rule = getattr(formulas, conf_type.upper())
     if allows_overflow and rule == formulas.AVG:
         rule = formulas.OVERFLOWING_AVG
@@ -47,12 +46,12 @@ def non_maximum_weighted(
     boxes_list: Any,
     scores_list: Any,
     labels_list: Any,
-    weights: Sequence[float] | None = None,
+    weights: Any = None,
     iou_thr: float = 0.55,
     skip_box_thr: float = 0.0,
 ) -> Result:
     """Boxes, scores and labels (as floats), by descending score."""
-    method = NMW(iou_thr, weights=_as_tuple(weights))
+    method = NMW(iou_thr, weights=weights)
     return _fuse(method, method.plan, (boxes_list, scores_list, labels_list), skip_box_thr)
 
 
@@ -61,7 +60,7 @@ def nms(
     scores: Any,
     labels: Any,
     iou_thr: float = 0.5,
-    weights: Sequence[float] | None = None,
+    weights: Any = None,
 ) -> Result:
     """Boxes, scores and labels, by label and then by descending score."""
     return nms_method(boxes, scores, labels, 3, iou_thr, weights=weights)
@@ -75,7 +74,7 @@ def soft_nms(
     iou_thr: float = 0.5,
     sigma: float = 0.5,
     thresh: float = 0.001,
-    weights: Sequence[float] | None = None,
+    weights: Any = None,
 ) -> Result:
     """As `nms`, with decayed scores > `thresh`. Method 1 is linear and 2 is Gaussian."""
     return nms_method(boxes, scores, labels, method, iou_thr, sigma, thresh, weights)
@@ -89,26 +88,23 @@ def nms_method(
     iou_thr: float = 0.5,
     sigma: float = 0.5,
     thresh: float = 0.001,
-    weights: Sequence[float] | None = None,
+    weights: Any = None,
 ) -> Result:
     """`soft_nms` for method 1 or 2, and `nms` for 3. Scores are scaled by weight / Σ weights."""
     if method not in (1, 2, 3):
         raise ValueError(f"method must be 1 (linear), 2 (Gaussian) or 3 (NMS), not {method!r}")
-    chosen: Method = NMS(iou_thr)
+    chosen: Method = NMS(iou_thr, weights=weights)
     if method != 3:
         above = math.nextafter(thresh, math.inf)
-        chosen = SoftNMS("linear" if method == 1 else "gaussian", sigma, iou_thr, above)
-    shares = chosen.replace(weights=weights).relative_weights(len(boxes))
+        decay: DecayName = "linear" if method == 1 else "gaussian"
+        chosen = SoftNMS(decay, sigma, iou_thr, above, weights=weights)
+    shares = chosen.relative_weights(len(boxes))
     if weights is not None:
         shares = tuple(share / sum(shares) for share in shares)
     given_labels = _stack("labels", labels, None)
     *merged, rows = _merge(chosen.plan, shares, (boxes, scores, labels), -math.inf, given_labels)
     order = np.argsort(given_labels[rows], kind="stable")
     return merged[0][order], merged[1][order], given_labels[rows[order]]
-
-
-def _as_tuple(weights: Any) -> Any:
-    return tuple(weights) if isinstance(weights, Sequence) else weights
 
 
 def _fuse(method: Method, plan: Plan, models: tuple[Any, Any, Any], min_score: float) -> Result:

@@ -8,6 +8,7 @@ from itertools import chain, count
 
 from msgspec.structs import replace
 
+from boxmeld.class_matching import class_key
 from boxmeld.files.table import Entry
 
 IMAGE_EXTENSIONS = ("jpg", "jpeg", "png", "bmp", "tif", "tiff", "webp", "avif", "heic", "jp2")
@@ -66,7 +67,8 @@ def _image_spellings(known: _Keys, new: _Keys) -> list[_Spelling]:
 def match_classes(known: Sequence[Entry], new: Sequence[Entry]) -> list[int | None]:
     """For each new class, its position among the known: by name if both have names, else by id."""
     if are_named(known) and are_named(new):
-        return _best(_loosened(_names(known), _names(new), [composed, as_words]), len(new))
+        spellings = [composed, as_words, lambda name: class_key(name) if len(name) > 1 else name]
+        return _best(_loosened(_names(known), _names(new), spellings), len(new))
     return _best(_loosened(_ids(known), _ids(new), [str, _without_zeros]), len(new))
 
 

@@ -152,7 +152,7 @@ def _merge_each(
                 _note_leaders(image, group, first, out.leaders)
                 first = last
             survivors = _rank_survivors(image, playing, keeps_scores, ledger is None, sorter)
-            if survivors >= limit or 2 * wanted > usable:
+            if survivors >= limit or 2 * wanted >= usable:
                 break
             wanted *= 4
 
@@ -195,12 +195,12 @@ def _admit(
 @helper
 def _score_of_rank(image: Image, usable: int, rank: int, sorter: Sorter) -> float:
     """A score that about `rank` rows reach, or -inf if that is half of them or more."""
-    if 2 * rank > usable:
+    if 2 * rank >= usable:
         return as_item(image.scores, -np.inf)
-    for i in range(_SAMPLES if usable > _SAMPLES else usable):
-        image.ranking[i] = number = i * usable // _SAMPLES if usable > _SAMPLES else i
-        sorter.keys[number] = descending_key(image.scores[number])
-    samples = image.ranking[: i + 1]
+    samples = image.ranking[:usable][:_SAMPLES]
+    for i in range(len(samples)):
+        samples[i] = i * usable // len(samples)
+        sorter.keys[samples[i]] = descending_key(image.scores[samples[i]])
     sort(samples, sorter)
     return image.scores[samples[rank * len(samples) // usable]]
 

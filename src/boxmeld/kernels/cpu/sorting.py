@@ -59,7 +59,7 @@ def sort(items: np.ndarray, sorter: Sorter) -> None:
         for i in range(size):
             packed[i] = (keys[items[i]] - low) >> done << _HALF | items[i]
         left = _HALF if bits - done > _HALF else bits - done
-        widest = _DIGIT_BITS if size > 1024 else 8
+        widest = _DIGIT_BITS if size > 1024 else 9 if size > 256 else 7
         passes = (left + widest - 1) // widest
         width = (left + passes - 1) // passes
         for step in range(passes):
