@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxmeld.kernels.cpu.arithmetic import formulas, lowest_bit
+from boxmeld.kernels.cpu.arithmetic import formulas, lowest_bit, widen
 from boxmeld.kernels.cpu.group import DROPPED, Group
 from boxmeld.kernels.cpu.index import (
     BUCKET,
@@ -106,7 +106,7 @@ def _find_cluster(
             while matches:
                 lane = lowest_bit(matches)
                 matches &= matches - 1
-                leader, overlap = np.int64(index.members[slot + lane]), lane_of(overlaps, lane)
+                leader, overlap = widen(index.members[slot + lane]), lane_of(overlaps, lane)
                 if ledger is None:
                     return leader, overlap
                 if (overlap > best_overlap) | ((overlap == best_overlap) & (leader < best_leader)):

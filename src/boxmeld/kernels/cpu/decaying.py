@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxmeld.kernels.cpu.arithmetic import bit_length, formulas
+from boxmeld.kernels.cpu.arithmetic import bit_length, formulas, widen
 from boxmeld.kernels.cpu.group import DROPPED, Group
 from boxmeld.kernels.cpu.index import BUCKET, Index, buckets_near, insert, is_out_of_reach, reset
 from boxmeld.kernels.cpu.lanes import (
@@ -89,10 +89,10 @@ def soften(
         winner = contest.top_members[1]
         group.scores[winner], group.leaders[winner] = contest.top_scores[1], winner
         shape = formulas.shape_of(load_row(group.boxes, winner, like), matching.reach)
-        home = np.int64(index.homes[winner])
-        _remove(index, contest, home, np.int64(index.slots[winner]), shape)
+        home = widen(index.homes[winner])
+        _remove(index, contest, home, widen(index.slots[winner]), shape)
         for i in range(buckets_near(index, buckets, shape, matching.least_share * shape[4])):
-            bucket = np.int64(index.found[i])
+            bucket = widen(index.found[i])
             has_changed = _decay(index, contest, bucket, shape, matching, min_score)
             if has_changed and bucket != home:
                 _nominate(index, contest, buckets, bucket)

@@ -12,7 +12,7 @@ from boxmeld.kernels.cpu.index import new_index
 from boxmeld.kernels.cpu.lanes import maximum
 from boxmeld.kernels.cpu.memory import as_item, load_row, store_row
 from boxmeld.kernels.cpu.sorting import Sorter, new_sorter, sort
-from boxmeld.kernels.cpu.subroutines import helper, inline
+from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
 from boxmeld.kernels.plan import NEGATIVE_SCORE, NOT_FINITE, Matching
 
 _SAMPLES = 96
@@ -77,25 +77,10 @@ def merge_images(
         n += length if length < limit else limit
         start += length
     real = given.scores.dtype
-    numbers = np.empty(6 * size, np.uint32)
-    table = Group(
-        np.empty((size, len(like)), real),
-        np.empty(size, real),
-        numbers[:size],
-        numbers[size : 2 * size],
-    )
-    image = Image(
-        numbers[2 * size : 3 * size],
-        np.empty(size, real),
-        numbers[3 * size : 4 * size],
-        numbers[4 * size : 5 * size],
-        numbers[5 * size :],
-        table,
-    )
     out = Output(np.empty(n, np.int64), np.empty(n, real), np.empty((n, len(like)), real), leaders)
     keys = np.empty(2 * size, np.int64)
     search = like, Matching(*matching), new_index(size, given.scores, like), new_sorter(size, keys)
-    work = given, rows, image, out, search, limit
+    work = given, rows, _new_image(size, given.scores, like), out, search, limit
     if suppression is not None:
         count, faults = _merge_each(*work, None, None, True)
     if decay is not None:
@@ -103,6 +88,25 @@ def merge_images(
     if fusion is not None:
         count, faults = _merge_each(*work, None, new_ledger(size, given.weights, fusion), True)
     return out.rows[:count], out.scores[:count], out.boxes[:count], faults
+
+
+@allocating
+def _new_image(size: int, scores: np.ndarray, like: Any) -> Image:
+    numbers = np.empty(6 * size, np.uint32)
+    table = Group(
+        np.empty((size, len(like)), scores.dtype),
+        np.empty(size, scores.dtype),
+        numbers[:size],
+        numbers[size : 2 * size],
+    )
+    return Image(
+        numbers[2 * size : 3 * size],
+        np.empty(size, scores.dtype),
+        numbers[3 * size : 4 * size],
+        numbers[4 * size : 5 * size],
+        numbers[5 * size :],
+        table,
+    )
 
 
 @helper

@@ -1,8 +1,8 @@
 """Decorators for functions that only kernels call.
 
 `numba.njit` would optimise each one with all that it calls and turn it into machine code, only to
-do so again in every caller. These stop at LLVM IR and leave the rest to the kernel, which halves
-the time to a first result.
+do so again in every caller. These stop at LLVM IR and leave the rest to the kernel, which cuts
+the time to a first result by a third.
 """
 
 from collections.abc import Callable
