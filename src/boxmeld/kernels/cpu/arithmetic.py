@@ -1,6 +1,5 @@
 """The formulas compiled for the CPU, and the few scalar operations that kernels add."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from boxmeld.kernels.plan import NOT_FINITE, SWAPPED
 
 formulas = bind_formulas(PRIMITIVES, inline)
 lowest_bit = trailing_zeros
-widen: Callable[[Any], int] = np.int64  # `int` would leave a uint32 as it is
+widen: Any = np.int64  # `int` would leave a uint32 as it is
 
 
 @inline
