@@ -122,12 +122,14 @@ def non_maximum_weighted(
 
 
 def _method(kind: type[Method], overlap: Overlap, *fields: Any) -> Method:
-    is_plain = _PLAIN.issuperset(map(type, fields))  # a tensor could change inside the cache
-    return _cached_method(kind, overlap, *fields) if is_plain else kind(*fields, overlap=overlap)
+    for field in fields:
+        if type(field) not in _PLAIN:  # a tensor could change inside the cache
+            return kind(*fields, overlap=overlap)
+    return _cached_method(kind, overlap, fields)
 
 
 @lru_cache(maxsize=256)
-def _cached_method(kind: type[Method], overlap: Overlap, *fields: Any) -> Method:
+def _cached_method(kind: type[Method], overlap: Overlap, fields: tuple[Any, ...]) -> Method:
     return kind(*fields, overlap=overlap)
 
 

@@ -13,7 +13,7 @@ from boxmeld.kernels.cpu.lanes import WIDTH
 from boxmeld.kernels.plan import LARGEST_COORDINATE, Candidates, Merged, Plan, matching_for
 
 _ABSENT = np.empty(0, np.int64)
-_ROW = np.dtype(np.uint32)
+_FIRST_ROWS = np.arange(1024, dtype=np.uint32)
 _ROWS_PER_THREAD = 8_000  # fewer are done before a thread has started
 
 
@@ -44,7 +44,8 @@ def merge(plan: Plan, candidates: Candidates, limit: int, with_leaders: bool = F
         _ABSENT if sources is None else sources,
         weights,
     )
-    rows = np.arange(size, dtype=_ROW)
+    can_share = image_ids is None and size <= len(_FIRST_ROWS)  # only images need sorting
+    rows = _FIRST_ROWS[:size] if can_share else np.arange(size, dtype=np.uint32)
     leaders = np.empty(size, np.int64) if with_leaders else _ABSENT
     threads = 1
     if image_ids is not None:
