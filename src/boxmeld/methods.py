@@ -12,6 +12,7 @@ from msgspec.structs import force_setattr
 
 from boxmeld import columns
 from boxmeld.detections import Detections
+from boxmeld.eager import eager
 from boxmeld.faults import refuse_bad_rows
 from boxmeld.kernels import dispatch, formulas
 from boxmeld.kernels.plan import NO_LIMIT, Candidates, Decay, Fusion, Merged, Plan
@@ -75,6 +76,7 @@ class Method(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         largest = max(self.weights)
         return tuple(weight / largest for weight in self.weights)
 
+    @eager
     def __call__(self, *sources: Detections, max_detections: int | None = None) -> Detections:
         """Merges the sources. The output is by image, then by descending score.
 
@@ -243,12 +245,12 @@ def _code(name: str) -> int:
 
 
 def _with_numbers(config: Any) -> Any:
-    """YAML 1.1 reads 1e-3, which has no point, as text."""
+    """People quote numbers, and YAML 1.1 reads 1e-3, which has no point, as text."""
     if isinstance(config, dict):
         return {key: _with_numbers(value) for key, value in config.items()}
     if isinstance(config, list):
         return [_with_numbers(value) for value in config]
     try:
-        return float(config) if isinstance(config, str) else config
+        return (int if config.isdecimal() else float)(config) if isinstance(config, str) else config
     except ValueError:
         return config

@@ -43,6 +43,11 @@ def test_configs_load_as_people_type_them(tmp_path, text, encoding):
     assert bm.Method.load(tmp_path / "config") == bm.SoftNMS(min_score=0.01, weights=(2, 1))
 
 
+def test_a_quoted_count_is_a_count(tmp_path):
+    (tmp_path / "config").write_text('{type: wbf, min_votes: "2"}')
+    assert bm.Method.load(tmp_path / "config") == bm.WBF(min_votes=2)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

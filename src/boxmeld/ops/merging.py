@@ -12,10 +12,10 @@ import torch
 
 from boxmeld import columns
 from boxmeld.columns import BoxFormat
+from boxmeld.eager import eager
 from boxmeld.faults import refuse_bad_rows
 from boxmeld.kernels.plan import Array, Candidates, Merged
 from boxmeld.methods import NMS, NMW, WBF, DecayName, Method, Overlap, Rule, SoftNMS
-from boxmeld.ops.eager import eager
 
 _MOST_SOURCES = 2**16
 _PLAIN = frozenset({float, int, str})

@@ -9,10 +9,10 @@ import torch
 
 from boxmeld import columns
 from boxmeld.columns import BoxFormat
+from boxmeld.eager import eager
 from boxmeld.faults import refuse_bad_boxes
 from boxmeld.kernels import dispatch, formulas
 from boxmeld.kernels.plan import LARGEST_COORDINATE, Array
-from boxmeld.ops.eager import eager
 
 AnyOverlap = Literal["iou", "ios", "giou", "diou", "ciou", "probiou"]
 
