@@ -59,6 +59,9 @@ def main():
     for count in (10_000, 100_000, 1_000_000):
         scenes = [inputs.scattered(count)]
         compare(f"NMS, {count:,} scattered", scenes, nms(0.5), partial(peers.nms, threshold=0.5))
+    if peers.mmcv:
+        work = "Soft-NMS, 60 candidates, against mmcv"
+        compare(work, few, plain(ops.soft_nms), peers.soft_nms, "mmcv")
     for name, function, theirs in (
         ("Soft-NMS", ops.soft_nms, peers.soft_nms),
         ("WBF", ops.weighted_boxes_fusion, peers.wbf),

@@ -4,6 +4,7 @@ A hook runs the method, and hands the final rows to the stock `postprocess` as i
 NMS had made them. Stock code then only filters, and builds masks, keypoints and `Results`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,7 +27,7 @@ from boxmeld_adapters.ultralytics.head import (
 Lookup = Callable[[Any], Postprocessor | None]
 
 
-class _Hook:
+class _Hook(ABC):
     """Asks for the postprocessor at each call, so that a cached predictor is never stale."""
 
     def __init__(self, host: Any, lookup: Lookup) -> None:
@@ -41,11 +42,11 @@ class _Hook:
         with _replaced(self._host, marks):
             return self._stock(with_raw_tensor(preds, rows), *args, **kwargs)
 
+    @abstractmethod
     def _finish(
         self, raw: torch.Tensor, postprocessor: Postprocessor, loose_iou: float | None
     ) -> tuple[torch.Tensor, dict[str, Any]]:
         """The final rows, and the attributes that make the host take them as such."""
-        raise NotImplementedError
 
     def _head(self, raw: torch.Tensor, model: Any, **particular: Any) -> Head:
         """`model` is whatever has the model's `names` and `end2end`."""

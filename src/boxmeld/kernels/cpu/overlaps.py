@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from boxmeld.kernels.cpu.arithmetic import box_faults, formulas
-from boxmeld.kernels.cpu.index import is_out_of_reach
-from boxmeld.kernels.cpu.lanes import WIDTH, spread
+from boxmeld.kernels.cpu.arithmetic import box_faults, formulas, lowest_bit
+from boxmeld.kernels.cpu.lanes import WIDTH, bits_of, lane_of, spread
 from boxmeld.kernels.cpu.memory import (
     aligned,
     as_item,
@@ -17,7 +16,7 @@ from boxmeld.kernels.cpu.memory import (
     store,
     store_slot,
 )
-from boxmeld.kernels.cpu.subroutines import helper
+from boxmeld.kernels.cpu.subroutines import helper, inline
 
 _CHUNK = 256
 
@@ -30,21 +29,40 @@ def overlap_matrix(
     shape = formulas.shape_of(like, 1.0)
     table1, slants1 = aligned((n + WIDTH) * len(shape), boxes1), aligned(n + WIDTH, boxes1)
     table2, slants2 = aligned((m + WIDTH) * len(shape), boxes1), aligned(m + WIDTH, boxes1)
-    needs_contact = (kind == formulas.IOU) | (kind == formulas.IOS)
+    is_sparse = len(like) == 5 and (kind == formulas.IOU or kind == formulas.IOS)
+    touching = aligned((m + WIDTH) * len(shape) * is_sparse, boxes1), np.empty(m, np.int64)
     faults = 0
     for item in range(batch):
         faults |= _tabulate(boxes1[item], like, kind, largest, table1, slants1)
         faults |= _tabulate(boxes2[item], like, kind, largest, table2, slants2)
         for i in range(n):
             a, slant, start = load_slot(table1, i, shape), slants1[i], (item * n + i) * m
+            if is_sparse:
+                _sparse_row(a, table2, m, kind, out[start:], *touching)
+                continue
             for j in range(0, m, WIDTH):
-                b = load_block(table2, j >> 4, shape)
-                if needs_contact and is_out_of_reach(b, a, 0.0):
-                    store(out, start + j, spread(as_item(out, 0)))
-                else:
-                    gap = load(slants2, j) - slant
-                    store(out, start + j, formulas.any_overlap(kind, b, a, gap))
+                b, gap = load_block(table2, j >> 4, shape), load(slants2, j) - slant
+                store(out, start + j, formulas.any_overlap(kind, b, a, gap))
     return faults
+
+
+@inline
+def _sparse_row(
+    a: Any, table: np.ndarray, m: int, kind: int, out: np.ndarray, near: np.ndarray, at: np.ndarray
+) -> None:
+    """Polygons are dear and few touch, so those that may are packed into `near` first."""
+    count = 0
+    for j in range(0, m, WIDTH):
+        store(out, j, spread(as_item(out, 0)))
+        touches = bits_of(formulas.envelope_intersection(load_block(table, j >> 4, a), a) > 0)
+        while touches and j + lowest_bit(touches) < m:
+            at[count] = j + lowest_bit(touches)
+            store_slot(near, count, load_slot(table, at[count], a))
+            count, touches = count + 1, touches & touches - 1
+    for first in range(0, count, WIDTH):
+        overlaps = formulas.overlap(kind, load_block(near, first >> 4, a), a)
+        for slot in range(first, count if count < first + WIDTH else first + WIDTH):
+            out[at[slot]] = lane_of(overlaps, slot - first)
 
 
 def overlap_pairs(
