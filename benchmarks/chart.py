@@ -14,11 +14,11 @@ def main():
     cells = [line.strip("| ").split(" | ") for line in table.splitlines()]
     rows = [row[:4] for row in reversed(cells) if re.match(SHOWN, row[0])]
     ratios = [float(row[3].strip("×").replace(",", "")) for row in rows]
-    figure = Figure(figsize=(9, 3.2), dpi=110, layout="constrained")
+    figure = Figure(figsize=(10, 3.2), dpi=110, layout="constrained")
     axes = figure.subplots()
     bars = axes.barh([row[0] for row in rows], [r - 1 for r in ratios], left=1, color="#2a7ab9")
     axes.bar_label(bars, [f"{ratio}  ({ours}; {peer})" for _, ours, peer, ratio in rows], padding=4)
-    axes.set(xscale="log", xlim=(1, 60 * max(ratios)))
+    axes.set(xscale="log", xlim=(1, 300 * max(ratios)))
     axes.set_xticks([1, 10, 100, 1000], ["1×", "10×", "100×", "1,000×"])
     axes.set_title("Times faster than the fastest other library, on one CPU thread", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
