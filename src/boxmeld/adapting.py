@@ -7,6 +7,7 @@ package that its models' classes come from. It offers what `Adapter` describes.
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import lru_cache
 from importlib.metadata import entry_points
 from itertools import accumulate, pairwise
@@ -136,6 +137,13 @@ def split_images(table: Detections, count: int) -> list[Detections]:
     image_ids = columns.as_array("image_ids", table.image_ids)
     lengths = columns.library_of(image_ids).bincount(image_ids, minlength=count).tolist()
     return [bare[start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
+
+
+def stand_in(module: Any) -> Any:
+    """A copy of a torch module, whose attributes and children can be replaced on their own."""
+    twin = copy(module)
+    twin._modules = twin._modules.copy()
+    return twin
 
 
 def shrink_by_padding(image: np.ndarray, scale: float) -> np.ndarray:

@@ -19,6 +19,7 @@ from boxmeld.adapting import (
 )
 from boxmeld.class_matching import GivenNames, match_classes
 from boxmeld.detections import Detections
+from boxmeld.faults import refuse_swapped_corners
 from boxmeld.images import ImageLike, as_rgb, mirrored, resized
 from boxmeld.kernels.plan import Array
 from boxmeld.methods import WBF, Method
@@ -187,10 +188,7 @@ class _Function:
             raise TypeError(f"{self._name} must return Detections, not {type(table).__name__}")
         boxes = table.boxes.clone()
         if table.box_format == "xyxy":
-            demand = "must have x1 <= x2 and y1 <= y2 (are these xywh?)"
-            columns.refuse_rows(
-                f"{self._name}'s boxes", demand, boxes, (boxes[:, 2:] < boxes[:, :2]).any(1)
-            )
+            refuse_swapped_corners(f"{self._name}'s boxes", boxes)
         boxes[:, 0:4:2] *= image.shape[1] / shown.shape[1]
         boxes[:, 1:4:2] *= image.shape[0] / shown.shape[0]
         return Detections(boxes, table.scores, table.labels, box_format=table.box_format)

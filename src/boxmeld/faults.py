@@ -15,8 +15,12 @@ def refuse_bad_boxes(name: str, boxes: Array) -> None:
     if boxes.shape[-1] == 5:
         refuse_rows(name, "must not have a negative size", boxes, (boxes[..., 2:4] < 0).any(-1))
     else:
-        is_swapped = (boxes[..., 2:] < boxes[..., :2]).any(-1)
-        refuse_rows(name, "must have x1 <= x2 and y1 <= y2 (are these xywh?)", boxes, is_swapped)
+        refuse_swapped_corners(name, boxes)
+
+
+def refuse_swapped_corners(name: str, boxes: Array) -> None:
+    is_swapped = (boxes[..., 2:] < boxes[..., :2]).any(-1)
+    refuse_rows(name, "must have x1 <= x2 and y1 <= y2 (are these xywh?)", boxes, is_swapped)
 
 
 def refuse_bad_rows(boxes: Array, scores: Array, faults: int, owner: str = "") -> None:

@@ -8,15 +8,9 @@ from mmdet import models
 from mmengine.config import ConfigDict
 from torch import Tensor, nn
 
+from boxmeld.adapting import stand_in
 from boxmeld.kernels.plan import NO_LIMIT
 from boxmeld_adapters.mmdet import heads
-
-
-def stand_in(module: nn.Module) -> Any:
-    """A copy whose attributes and children can be replaced without touching `module`."""
-    twin = object.__new__(type(module))
-    vars(twin).update(vars(module), _modules=dict(module._modules))
-    return twin
 
 
 def in_eval_mode(module: nn.Module) -> Any:

@@ -9,7 +9,7 @@ from mmdet.structures.bbox import bbox_flip, get_box_tensor
 from mmengine.model import BaseTTAModel
 from mmengine.structures import InstanceData
 
-from boxmeld.adapting import Postprocessor
+from boxmeld.adapting import Postprocessor, stand_in
 from boxmeld_adapters.mmdet import candidates, heads, settings
 from boxmeld_adapters.mmdet.converting import instances_of, to_detections, to_instances
 
@@ -49,7 +49,7 @@ class BoxmeldTTAModel(BaseTTAModel):
     def test_step(self, data: Any) -> list[DetDataSample]:
         if not self._fuses_candidates:
             return super().test_step(data)
-        twin = candidates.stand_in(self)
+        twin = stand_in(self)
         twin.module = candidates.without_nms(heads.plain_detector(self.module))
         return BaseTTAModel.test_step(twin, data)
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from copy import copy
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
 
-from boxmeld.adapting import Detector, shrink_by_padding
+from boxmeld.adapting import Detector, shrink_by_padding, stand_in
 from boxmeld.detections import Detections
 from boxmeld_adapters.torchvision.attaching import Replacement
 from boxmeld_adapters.torchvision.converting import to_detections
@@ -46,23 +45,17 @@ class _Detector:
 
     def _variant(self, scale: float, min_score: float) -> Any:
         """A model with the same layers, at another size, that returns just its candidates."""
-        model = owner = _shallow_copy(self._model)
-        model.transform = transform = _shallow_copy(model.transform)
+        model = owner = stand_in(self._model)
+        model.transform = transform = stand_in(model.transform)
         transform.min_size = tuple(round(side * scale) for side in transform.min_size)
         transform.max_size = round(transform.max_size * scale)
         if hasattr(model, "roi_heads"):
-            model.roi_heads = owner = _shallow_copy(model.roi_heads)
+            model.roi_heads = owner = stand_in(model.roi_heads)
             owner.mask_roi_pool = owner.keypoint_roi_pool = None
         owner.score_thresh = min_score
         if self._has_candidates:
             setattr(owner, SEAM, Replacement(owner, self._family, postprocessor=None))
         return model
-
-
-def _shallow_copy(module: torch.nn.Module) -> Any:
-    twin = copy(module)
-    twin._modules = twin._modules.copy()
-    return twin
 
 
 @contextmanager
