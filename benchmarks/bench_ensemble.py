@@ -24,7 +24,7 @@ import boxmeld as bm
 import harness
 from bench_torchvision import planted_logits
 from bench_ultralytics import synthetic_head
-from boxmeld.images import as_rgb, mirrored
+from boxmeld.inference.images import as_rgb, mirrored
 from boxmeld_adapters.torchvision.attaching import Replacement
 
 # The frameworks' own resizing and networks. Picking candidates, inside SSD's forward, is ours.

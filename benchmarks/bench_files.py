@@ -4,16 +4,16 @@ import os
 import subprocess
 import sys
 import time
-from dataclasses import replace
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image
 
-from boxmeld import files
-from boxmeld.files import rotation
-from boxmeld.files.table import Layout
+from boxmeld import BoxmeldWarning, files
+from boxmeld.files.dataset import quads
+from boxmeld.files.dataset.table import detections_of, with_columns
 from harness import duration, header, row, start, times
 
 SOURCES, PER_IMAGE, SIDE = 4, 100, 640
@@ -29,7 +29,7 @@ FORMATS = {  # the name's ending, and how to write it
 }
 
 PLAIN_SCRIPT = f"""
-import json, sys
+import json, sys, time
 from collections import defaultdict
 from ensemble_boxes import weighted_boxes_fusion
 
@@ -42,9 +42,12 @@ for source, path in enumerate(paths):
         boxes[source].append([x, y, x + w, y + h])
         scores[source].append(item["score"])
         labels[source].append(item["category_id"])
+started = time.perf_counter()
+fused = [weighted_boxes_fusion(*columns, iou_thr=0.6) for columns in images.values()]
+open(output + ".loop", "w").write(str(time.perf_counter() - started))
 results = []
-for image, columns in images.items():
-    for box, score, label in zip(*weighted_boxes_fusion(*columns, iou_thr=0.6)):
+for image, columns in zip(images, fused):
+    for box, score, label in zip(*columns):
         x1, y1, x2, y2 = (box * {SIDE}).tolist()
         bbox = [x1, y1, x2 - x1, y2 - y1]
         results.append(dict(image_id=image, category_id=int(label), bbox=bbox, score=float(score)))
@@ -68,13 +71,14 @@ def predictions(images: int, seed: int) -> files.BoxTable:
     classes = np.where(own.random(count) < 1 / 3, *(r.integers(0, 20, count) for r in (own, world)))
     return files.BoxTable(
         "synthetic",
-        boxes.round(2),
-        own.uniform(0.001, 1, count).round(5),
-        np.arange(images).repeat(PER_IMAGE),
-        classes,
+        detections_of(
+            boxes.round(2),
+            own.uniform(0.001, 1, count).round(5),
+            classes,
+            np.arange(images).repeat(PER_IMAGE),
+        ),
         [files.Entry(number, f"{number}.png", (SIDE, SIDE)) for number in range(images)],
         [files.Entry(number) for number in range(20)],
-        Layout("coco-results"),
     )
 
 
@@ -86,7 +90,7 @@ def write_sources(folder: Path, images: int, format: str) -> list[Path]:
         if format == "YOLO OBB":
             low, high = table.boxes[:, :2], table.boxes[:, 2:]
             rotated = np.column_stack([(low + high) / 2, high - low, table.class_numbers / 7])
-            table = replace(table, boxes=rotation.to_corners(rotated))
+            table = with_columns(table, boxes=quads.from_rotated(rotated))
         files.write(table, path, **options)
     return paths
 
@@ -115,11 +119,13 @@ def against_plain_script(folder: Path, images: int) -> None:
     paths, output = write_sources(folder, images, "COCO results"), folder / "fused.json"
     boxmeld("fuse", *paths, "-o", output)  # this one may compile
     ours, theirs = boxmeld("fuse", *paths, "-o", output), run("-c", PLAIN_SCRIPT, *paths, output)
+    loop = float(Path(f"{output}.loop").read_text())
     tenfold = boxmeld("fuse", *write_sources(folder, 10 * images, "COCO results"), "-o", output)
     header("Fusing COCO results", "Images", "Time and memory", "Time over boxmeld's")
     for name, count, measured in [
         ("boxmeld fuse", images, ours),
         ("a plain ensemble-boxes script", images, theirs),
+        ("its loop alone, without reading and writing", images, (loop, theirs[1])),
         ("boxmeld fuse", 10 * images, tenfold),
     ]:
         row(name, f"{count:,}", shown(measured), times(measured[0] / ours[0]))
@@ -152,6 +158,7 @@ def each_format_and_command(folder: Path, sizes: tuple[int, ...]) -> None:
 
 
 def main(is_quick: bool) -> None:
+    warnings.simplefilter("ignore", BoxmeldWarning)  # of what each format leaves out
     start("Files", f"{SOURCES} seeded synthetic sources with {PER_IMAGE} boxes an image")
     with TemporaryDirectory() as folder:
         against_plain_script(Path(folder), 10 if is_quick else 5_000)

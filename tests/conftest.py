@@ -4,7 +4,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-import torch
+
+HAS_TORCH = importlib.util.find_spec("torch") is not None
 
 # Ultralytics reads these as it is imported; without them it writes to the home folder and
 # reaches for the network.
@@ -45,9 +46,12 @@ def _fail_if_skipped(report):
     return report
 
 
-BACKENDS = ["cpu", "cuda" if torch.cuda.is_available() else "interpreter"]
-if importlib.util.find_spec("triton") is None or torch.__version__ < "2.10":
-    BACKENDS = ["cpu"]  # Triton 3.6 came with torch 2.10
+BACKENDS = ["cpu"]
+if HAS_TORCH and importlib.util.find_spec("triton"):
+    import torch
+
+    if torch.__version__ >= "2.10":  # with which Triton 3.6 came
+        BACKENDS.append("cuda" if torch.cuda.is_available() else "interpreter")
 if "interpreter" in BACKENDS:
     os.environ["TRITON_INTERPRET"] = "1"
 
@@ -58,3 +62,35 @@ def device(request, monkeypatch):
     if request.param != "cpu":
         monkeypatch.setenv("BOXMELD_BACKEND", "triton")
     return "cuda" if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture
+def put(tmp_path):
+    """Writes a file under a name and returns its path."""
+
+    def put(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return put
+
+
+@pytest.fixture(scope="session")
+def listed():
+    """A table's boxes as plain rows: image, class, score, coordinates."""
+
+    def listed(table, digits=6):
+        columns = table.image_numbers, table.class_numbers, table.scores, table.boxes
+        return [
+            (
+                table.images[image].id_or_name,
+                table.classes[kind].name_or_id,
+                round(float(score), digits),
+                *box.round(digits).tolist(),
+            )
+            for image, kind, score, box in zip(*columns, strict=True)
+        ]
+
+    return listed

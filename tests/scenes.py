@@ -1,7 +1,8 @@
 """Seeded inputs, and the methods to try on them."""
 
+from importlib.util import find_spec
+
 import numpy as np
-import torch
 
 import boxmeld as bm
 
@@ -30,15 +31,23 @@ def crowd(rng, count, objects=6, rotated=False):
     return np.hstack([centre, np.where(turns % 2, size[:, ::-1], size), angle])
 
 
-def source(rng, count, device="cpu", dtype=torch.float32, classes=3, images=3, **crowd_options):
-    boxes = torch.tensor(crowd(rng, count, **crowd_options), dtype=dtype, device=device)
-    return bm.Detections(
-        boxes,
-        torch.tensor(rng.random(count), dtype=dtype),
-        rng.integers(classes, size=count) * 3 - 4,
-        rng.integers(images, size=count) * 2**40 - 5,
-        "rotated" if boxes.shape[1] == 5 else "xyxy",
+def source(rng, count, device="cpu", dtype="float32", classes=3, images=3, **crowd_options):
+    boxes = crowd(rng, count, **crowd_options).astype(dtype)
+    return placed(
+        bm.Detections(
+            boxes,
+            rng.random(count).astype(dtype),
+            rng.integers(classes, size=count) * 3 - 4,
+            rng.integers(images, size=count) * 2**40 - 5,
+            "rotated" if boxes.shape[1] == 5 else "xyxy",
+        ),
+        device,
     )
+
+
+def placed(table, device):
+    """As tensors, or as arrays where there is no torch."""
+    return table.to(device) if find_spec("torch") else table
 
 
 def layout(name, rng, count):
@@ -67,14 +76,15 @@ def assert_matches(output, rows, tolerance=1e-5):
     """`output` is the reference's `rows`."""
     assert output.indices.tolist() == [row.index for row in rows]
     scores, boxes = [row.score for row in rows], [row.box for row in rows]
-    np.testing.assert_allclose(output.scores.cpu(), scores, rtol=tolerance, atol=1e-30)
+    np.testing.assert_allclose(output.numpy().scores, scores, rtol=tolerance, atol=1e-30)
     expected = np.reshape(boxes, output.boxes.shape)
-    np.testing.assert_allclose(output.boxes.cpu(), expected, rtol=tolerance, atol=10 * tolerance)
+    np.testing.assert_allclose(output.numpy().boxes, expected, rtol=tolerance, atol=10 * tolerance)
 
 
 def assert_same(first, second, tolerance=0.0):
     for column in ("indices", "labels", "image_ids"):
         assert getattr(first, column).tolist() == getattr(second, column).tolist()
     for column in ("scores", "boxes"):
-        a, b = getattr(first, column).cpu(), getattr(second, column).cpu()
-        torch.testing.assert_close(a, b, rtol=tolerance, atol=tolerance)
+        a, b = getattr(first.numpy(), column), getattr(second.numpy(), column)
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+        assert (a.dtype, a.shape) == (b.dtype, b.shape)

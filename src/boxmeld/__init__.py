@@ -1,46 +1,39 @@
 """Fast, exact IoU, NMS, Soft-NMS and Weighted Boxes Fusion."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from boxmeld import ops
-    from boxmeld.adapting import Handle, attach
-    from boxmeld.detections import Detections
-    from boxmeld.ensemble import Ensemble
-    from boxmeld.methods import NMS, NMW, WBF, Method, SoftNMS
+    from boxmeld import ops as ops
+    from boxmeld.adapting import Handle as Handle
+    from boxmeld.adapting import attach as attach
+    from boxmeld.adapting.yolo import from_yolo as from_yolo
+    from boxmeld.core.detections import Detections as Detections
+    from boxmeld.core.errors import BoxmeldError as BoxmeldError
+    from boxmeld.core.errors import BoxmeldWarning as BoxmeldWarning
+    from boxmeld.core.errors import InputError as InputError
+    from boxmeld.core.errors import InputTypeError as InputTypeError
+    from boxmeld.fusion.pool import Pool as Pool
+    from boxmeld.fusion.warming import warm_up as warm_up
+    from boxmeld.inference.ensemble import Ensemble as Ensemble
+    from boxmeld.methods import NMS as NMS
+    from boxmeld.methods import NMW as NMW
+    from boxmeld.methods import WBF as WBF
+    from boxmeld.methods import Method as Method
+    from boxmeld.methods import SoftNMS as SoftNMS
 
-__all__ = [
-    "NMS",
-    "NMW",
-    "WBF",
-    "Detections",
-    "Ensemble",
-    "Handle",
-    "Method",
-    "SoftNMS",
-    "attach",
-    "ops",
-]
+from boxmeld.core.lazy import lazy_names
 
-# Names load on first use, so that `boxmeld --help` need not wait for torch.
-_HOMES = {
-    "Detections": "detections",
-    "Ensemble": "ensemble",
-    "Handle": "adapting",
-    "attach": "adapting",
-    **dict.fromkeys(["Method", "NMS", "NMW", "SoftNMS", "WBF"], "methods"),
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_module("boxmeld.ops")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'boxmeld' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"boxmeld.{_HOMES[name]}"), name)
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__, __getattr__ = lazy_names(
+    globals(),
+    {
+        "adapting": ["Handle", "attach"],
+        "adapting.yolo": ["from_yolo"],
+        "core.detections": ["Detections"],
+        "core.errors": ["BoxmeldError", "BoxmeldWarning", "InputError", "InputTypeError"],
+        "fusion.pool": ["Pool"],
+        "fusion.warming": ["warm_up"],
+        "inference.ensemble": ["Ensemble"],
+        "methods": ["Method", "NMS", "NMW", "SoftNMS", "WBF"],
+        "ops": ["ops"],
+    },
+)

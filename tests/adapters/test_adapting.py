@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import boxmeld as bm
-from boxmeld import adapting
-from boxmeld.adapting import Postprocessor, join_images, shrink_by_padding, split_images
+from boxmeld.adapting import Postprocessor
+from boxmeld.adapting.models import shrink_by_padding
+from boxmeld.core.batches import join_images, split_images
+from boxmeld.fusion.method import as_method, single_source
 
 PAIR = bm.Detections([[0, 0, 10, 10], [0, 0, 10, 8]], [0.9, 0.8], [0, 0])
 
@@ -22,9 +24,9 @@ def test_an_unknown_model():
 
 
 def test_a_method_is_a_value_or_a_dict():
-    assert adapting.single_source({"type": "wbf", "weights": [2, 1]}) == bm.WBF()
+    assert single_source({"type": "wbf", "weights": [2, 1]}) == bm.WBF()
     with pytest.raises(TypeError, match="expected a method"):
-        adapting.as_method(bm.WBF)
+        as_method(bm.WBF)
 
 
 def test_a_handle_undoes_once():

@@ -8,7 +8,9 @@ pytest.importorskip("ultralytics")
 import boxmeld as bm
 from adapters.seeded_torchvision import seeded_detector
 from adapters.seeding import as_tensor, picture
-from boxmeld import columns, picking
+from boxmeld.adapting import candidates
+from boxmeld.core import arrays
+from boxmeld.core.detections import columns_of
 from boxmeld_adapters import torchvision, ultralytics
 
 IMAGES = [picture(7), picture(8), picture(9)]
@@ -23,15 +25,15 @@ def compare(request, monkeypatch):
         assert sum(len(table) for table in expected) > 0
         device = "cpu" if request.param == "imitated" else request.param
         if device == "cpu":
-            as_array = columns.as_array
-            monkeypatch.setattr(picking, "_suits_kernel", lambda tensor: False)
+            as_array = arrays.as_array
+            monkeypatch.setattr(candidates, "suits_kernel", lambda tensor: False)
             monkeypatch.setattr(
-                columns, "as_array", lambda name, x: x if torch.is_tensor(x) else as_array(name, x)
+                arrays, "as_array", lambda name, x: x if torch.is_tensor(x) else as_array(name, x)
             )
         else:
             monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
         for table, reference in zip(outputs(device), expected, strict=True):
-            assert torch.is_tensor(table.as_candidates().boxes)
+            assert torch.is_tensor(columns_of(table).boxes)
             assert table.device.type == device
             best = 5 if device == "cuda" else None  # a GPU's network differs in the last digits
             for name in ("boxes", "scores", "labels"):

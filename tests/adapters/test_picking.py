@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from boxmeld.picking import best_first, pick_from_head, positions_over, strongest
+from boxmeld.adapting.candidates import positions_over, strongest
+from boxmeld.adapting.yolo import pick
+from boxmeld.core.arrays import best_first
 
 # float32 takes the kernel, and float64 the path of every other type and device.
 BOTH_PATHS = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -35,10 +37,10 @@ def slow_pick(head, classes, threshold, multi_label, limit, only):
 @pytest.mark.parametrize(("images", "anchors"), [(1, 1), (1, 131), (3, 64)])
 def test_pick_from_head(dtype, multi_label, limit, only, images, anchors):
     head = coarse(images, 4 + 5 + 2, anchors).to(dtype)
-    picked = pick_from_head(head, 5, 0.75, multi_label, limit, to_corners=True, only=only)
+    picked = pick(head, 5, 0.75, multi_label, only=only, limit=limit)
     assert (picked.image_ids is None) == (images == 1)
-    image_ids = picked.anchors * 0 if images == 1 else picked.image_ids
-    found = (image_ids, picked.anchors, picked.labels, picked.scores, picked.boxes)
+    image_ids = picked.fields["anchor"] * 0 if images == 1 else picked.image_ids
+    found = (image_ids, picked.fields["anchor"], picked.labels, picked.scores, picked.boxes)
     rows = list(zip(*(column.tolist() for column in found), strict=True))
     assert rows == slow_pick(head, 5, 0.75, multi_label, limit, only)
 
@@ -48,9 +50,9 @@ def test_pick_from_head(dtype, multi_label, limit, only, images, anchors):
 def test_nan_is_picked_and_boxes_can_stay_as_they_are(dtype, multi_label):
     head = coarse(1, 7, 100).to(dtype)
     head[0, 5, 70] = math.nan
-    picked = pick_from_head(head, 3, 1.0, multi_label, 10)
-    assert (picked.anchors.tolist(), picked.labels.tolist()) == ([70], [1])
-    assert picked.boxes.tolist() == [head[0, :4, 70].tolist()]
+    picked = pick(head, 3, 1.0, multi_label, is_rotated=True)
+    assert (picked.fields["anchor"].tolist(), picked.labels.tolist()) == ([70], [1])
+    assert picked.boxes.tolist() == [head[0, [0, 1, 2, 3, 6], 70].tolist()]
 
 
 @BOTH_PATHS

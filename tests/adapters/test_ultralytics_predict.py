@@ -14,8 +14,9 @@ from ultralytics.utils.nms import non_max_suppression
 import boxmeld as bm
 from adapters.seeding import picture
 from boxmeld.adapting import Postprocessor
+from boxmeld.adapting.yolo import MAX_CANDIDATES
 from boxmeld_adapters.ultralytics import Callback, to_detections, to_results
-from boxmeld_adapters.ultralytics.head import MAX_CANDIDATES, Head, Settings
+from boxmeld_adapters.ultralytics.head import Head, Settings
 
 IMAGES = [picture(7), picture(8), picture(9)]
 METHODS = [bm.NMS(iou_threshold=0.3), bm.SoftNMS(), bm.WBF(), bm.NMW()]

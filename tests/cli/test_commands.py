@@ -2,17 +2,17 @@ import dataclasses
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-import torch
 from PIL import Image
-from torchvision import models
 
 import boxmeld as bm
 from boxmeld import files
 from boxmeld.cli.options import MethodOptions
-from boxmeld.methods import METHODS
+
+NO_SUCH_MODEL = "fasterrcnn_resnet50_fpn" if find_spec("torchvision") else "extra [torchvision]"
 
 
 @pytest.fixture
@@ -42,7 +42,11 @@ def test_demo(boxmeld):
 
 
 def test_every_field_of_a_method_is_an_option():
-    fields = {field for method in METHODS for field in method.__struct_fields__}
+    fields = {
+        field
+        for method in (bm.NMS, bm.SoftNMS, bm.WBF, bm.NMW)
+        for field in method.__struct_fields__
+    }
     assert {field.name for field in dataclasses.fields(MethodOptions)} == {
         "method",
         "config",
@@ -88,7 +92,7 @@ def test_options_override_the_config(options, score, boxmeld, sources):
         ("fuse a.json -o out.json --colour", 2, "--colour"),
         ("tune a.json --labels b.json -o b.json", 1, "would overwrite"),
         ("draw a.json --image bad.csv -o out.png", 1, "cannot read this image"),
-        ("predict nonesuch --source bad.csv -o out.json", 1, "fasterrcnn_resnet50_fpn"),
+        ("predict nonesuch --source bad.csv -o out.json", 1, NO_SUCH_MODEL),
         ("merge", 2, "merge"),
     ],
 )
@@ -120,6 +124,12 @@ def test_ctrl_c(boxmeld, sources, monkeypatch):
     assert boxmeld("fuse", *sources, "-o", "out.json").status == 130
 
 
+def test_a_bug_is_not_reported_as_bad_input(boxmeld, sources, monkeypatch):
+    monkeypatch.setattr(files, "fuse", lambda *_, **__: int("a bug"))
+    with pytest.raises(ValueError, match="a bug"):
+        boxmeld("fuse", *sources, "-o", "out.json")
+
+
 def test_reading_options_go_to_each_source(boxmeld, sources):
     Path("k.csv").write_text("image_id,PredictionString\n0,0 0.5 10 10 50 50\n99,\n")
     options = ["--classes", "coco80", "coco91", "--fields", "label score x1 y1 x2 y2", "auto"]
@@ -139,6 +149,7 @@ def test_tune_says_when_it_keeps_the_default(boxmeld, sources):
 
 
 def test_predict_with_a_named_model_reports_unreadable_images(boxmeld, monkeypatch):
+    torch, models = map(pytest.importorskip, ("torch", "torchvision.models"))
     name = "ssdlite320_mobilenet_v3_large"
     torch.manual_seed(0)
     seeded = models.get_model(name, weights=None, weights_backbone=None)

@@ -59,7 +59,7 @@ def test_weight_zero_removes_a_source(table, method):
     assert (output.boxes.tolist(), output.scores.tolist()) == ([A], approx([0.9]))
 
 
-@pytest.mark.parametrize("method", [m for m in VARIANTS if m.plan.fusion], ids=name_of)
+@pytest.mark.parametrize("method", [m for m in VARIANTS if m.moves_boxes], ids=name_of)
 def test_scores_of_zero_fuse(table, method):
     output = method(table([A, A], [0, 0]))
     assert (output.boxes.tolist(), output.scores.tolist()) == ([A], [0])

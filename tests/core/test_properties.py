@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-import torch
 
 import boxmeld as bm
 import reference
-from scenes import DEFAULTS, VARIANTS, assert_matches, assert_same, name_of, source
+from scenes import DEFAULTS, VARIANTS, assert_matches, assert_same, name_of, placed, source
 
 
 def with_random_options(method, rng, sources, overlaps):
@@ -46,12 +45,12 @@ def test_rotated_boxes_match_the_reference(device, method, overlap):
 @pytest.mark.parametrize("method", VARIANTS, ids=name_of)
 def test_float64_matches_the_reference_closely(method, seed):
     rng = np.random.default_rng([seed, 64, VARIANTS.index(method)])
-    options = {"dtype": torch.float64, "classes": seed % 3 + 1, "images": seed % 2 + 1}
+    options = {"dtype": "float64", "classes": seed % 3 + 1, "images": seed % 2 + 1}
     sources = [source(rng, rng.integers(120), **options) for _ in range(seed % 4 + 1)]
     method = with_random_options(method, rng, len(sources), ["iou", "diou"])
     limit = [None, 1, 7, 0, 20][seed % 5]
     output = method(*sources, max_detections=limit)
-    assert output.boxes.dtype == output.scores.dtype == torch.float64
+    assert output.numpy().boxes.dtype == output.numpy().scores.dtype == np.float64
     assert_matches(output, reference.run(method, sources, limit), tolerance=1e-10)
 
 
@@ -59,9 +58,9 @@ def test_float64_matches_the_reference_closely(method, seed):
 def test_equal_scores_go_by_input_order(device, method):
     rng = np.random.default_rng(0)
     corners = rng.permutation(30)[:, None] * [20.0, 0, 20, 0] + [0, 0, 10, 10]
-    boxes = torch.tensor(np.vstack([corners, corners]), dtype=torch.float32, device=device)
+    boxes = np.vstack([corners, corners], dtype=np.float32)
     scores, labels = rng.choice([0.25, 0.5], 30).tolist() * 2, rng.integers(3, size=30).tolist() * 2
-    table = bm.Detections(boxes, scores, labels)
+    table = placed(bm.Detections(boxes, scores, labels), device)
     assert_matches(method(table), reference.run(method, [table]))
 
 
@@ -76,21 +75,17 @@ def test_stopping_early_gives_the_start_of_the_whole_result(method, limit):
 
 
 @pytest.mark.parametrize("method", DEFAULTS, ids=name_of)
-def test_a_batch_equals_its_images_one_by_one(method):
-    table = source(np.random.default_rng(1), 40_000, images=50, objects=30)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(4)
-    try:
-        together = method(table, max_detections=60)
-    finally:
-        torch.set_num_threads(threads)
+def test_a_batch_equals_its_images_one_by_one(method, monkeypatch):
+    table = source(np.random.default_rng(1), 40_000, images=50, objects=30).numpy()
+    monkeypatch.setattr("boxmeld.kernels.cpu.launch.thread_count", lambda: 4)
+    together = method(table, max_detections=60)
     apart = []
-    for image in table.image_ids.unique():
-        rows = (table.image_ids == image).nonzero()[:, 0]
+    for image in np.unique(table.image_ids):
+        rows = np.flatnonzero(table.image_ids == image)
         output = method(table[rows], max_detections=60)
         apart.append((rows[output.indices], output.scores, output.boxes))
     for ours, theirs in zip(("indices", "scores", "boxes"), zip(*apart, strict=True), strict=True):
-        assert torch.equal(getattr(together, ours), torch.cat(theirs))
+        assert np.array_equal(getattr(together, ours), np.concatenate(theirs))
 
 
 @pytest.mark.parametrize("method", VARIANTS, ids=name_of)

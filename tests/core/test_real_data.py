@@ -19,6 +19,7 @@ DETECTORS = ["yolov5n", "yolox_nano", "nanodet_m"]
 def test_nms_equals_torchvision_class_by_class(data, detector, threshold):
     arrays = np.load(data / "candidates" / f"{detector}.npz")
     table = bm.Detections(*(arrays[name] for name in ("boxes", "scores", "labels", "image_ids")))
+    table = table.to("cpu")
     boxes, scores, image_ids = table.boxes, table.scores, table.image_ids
     groups, order = (image_ids * 100 + table.labels).sort(stable=True)
     kept = [

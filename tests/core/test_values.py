@@ -106,12 +106,33 @@ def test_sources_must_fit_together():
     ("box_format", "box"),
     [("xyxy", [1, 2, 5, 8]), ("xywh", [1, 2, 4, 6]), ("cxcywh", [3, 5, 4, 6])],
 )
-@pytest.mark.parametrize("wrap", [list, np.array, torch.tensor])
-def test_detections_hold_xyxy_tensors(box_format, box, wrap):
+@pytest.mark.parametrize(
+    ("wrap", "expected"),
+    [(list, np.zeros(1)), (np.array, np.zeros(1, np.float32)), (torch.tensor, torch.zeros(1))],
+)
+def test_detections_hold_xyxy_of_the_kind_given(box_format, box, wrap, expected):
     table = bm.Detections(wrap([box]), wrap([1]), wrap([7.0]), box_format=box_format)
-    torch.testing.assert_close(table.boxes, torch.tensor([[1.0, 2, 5, 8]]))
-    torch.testing.assert_close(table.labels, torch.tensor([7]))
-    assert "labels=tensor([7])" in repr(table)
+    assert (table.boxes.tolist(), table.labels.tolist()) == ([[1, 2, 5, 8]], [7])
+    assert table.boxes.dtype == table.scores.dtype == expected.dtype
+    output = bm.WBF()(table)
+    for name in ("boxes", "scores", "labels", "image_ids", "indices", "clusters"):
+        assert type(getattr(output, name)) is type(expected)
+        assert type(getattr(output.to("cpu"), name)) is torch.Tensor
+        assert type(getattr(output.numpy(), name)) is np.ndarray
+    assert f"labels={table.labels!r}" in repr(table)
+
+
+def test_fields_move_with_the_table(device):
+    fields = {"track": np.arange(2)[::-1], "name": ["a", "b"], "mask": torch.eye(2, dtype=bool)}
+    table = bm.Detections([A, A], [0.5, 0.9], fields=fields).to(device, torch.float32)
+    output = bm.WBF()(table)
+    assert [own.tolist() for own in output.fields.values()] == [[0], ["b"], [[False, True]]]
+    assert (output.fields["track"].dtype, output.fields["mask"].device) == (
+        torch.int64,
+        table.device,
+    )
+    assert {type(column) for column in output.numpy().fields.values()} == {np.ndarray}
+    assert torch.is_tensor(bm.Detections.cat([table.numpy(), table.to("cpu")]).fields["mask"])
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
+import numpy as np
 import pytest
-import torch
 
-from boxmeld.class_matching import match_classes
+from boxmeld.inference.labels import unite_labels
 
 
 def outputs(relabelling, count):
-    labels, is_wanted = relabelling(torch.arange(count))
+    labels, is_wanted = relabelling(np.arange(count))
     return [
         label if wanted else None for label, wanted in zip(labels.tolist(), is_wanted, strict=True)
     ]
@@ -14,14 +14,14 @@ def outputs(relabelling, count):
 def test_spellings_and_placeholders():
     coco = ["person", "tv", "dining table", "couch"]
     voc = ["__background__", "Sofa", "N/A", "tvmonitor", "dining_table", "N/A", "boat"]
-    names, (first, second) = match_classes([coco, voc])
+    names, (first, second) = unite_labels([coco, voc])
     assert names == dict(enumerate([*coco, "boat"]))
     assert outputs(first, 4) == [0, 1, 2, 3]
     assert outputs(second, 7) == [None, 3, None, 1, 2, None, 4]
 
 
 def test_the_first_model_keeps_its_labels():
-    names, _ = match_classes([["__background__", "cat", "N/A"], ["dog", "cat"]])
+    names, _ = unite_labels([["__background__", "cat", "N/A"], ["dog", "cat"]])
     assert names == {1: "cat", 3: "dog"}
 
 
@@ -32,17 +32,17 @@ def test_cocos_80_and_91():
 
     eighty = YAML.load(ROOT / "cfg" / "datasets" / "coco.yaml")["names"]
     ninety_one = detection.FCOS_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
-    names, (first, second) = match_classes([ninety_one, eighty])
+    names, (first, second) = unite_labels([ninety_one, eighty])
     assert sorted(names) == converter.coco80_to_coco91_class()
     assert outputs(second, 80) == converter.coco80_to_coco91_class()
     assert outputs(first, 2) == [None, 1]
 
 
 def test_equal_lists_need_no_matching():
-    names, (_, second) = match_classes([["a", "A", "2"]] * 2)
+    names, (_, second) = unite_labels([["a", "A", "2"]] * 2)
     assert names == {0: "a", 1: "A", 2: "2"}
     assert outputs(second, 3) == [0, 1, 2]
-    assert match_classes([None, None])[0] == {}
+    assert unite_labels([None, None])[0] == {}
 
 
 @pytest.mark.parametrize(
@@ -51,24 +51,24 @@ def test_equal_lists_need_no_matching():
         ([["cat"], None], "model 1 has no class names.*model 0 has 'cat'; model 1 has none"),
         ([["0", "1"], ["0", "1", "2"]], "model 0 has no class names"),
         ([["cat"], ["class0"]], "model 1 has no class names"),
-        ([["tv", "TV monitor"], ["tv"]], "0 is 'tv' and 1 is 'TV monitor'"),
+        ([["tv", "TV monitor"], ["TV"]], "0 is 'tv' and 1 is 'TV monitor'"),
         ([["cat", "bus"], ["cat", "Buses"]], "model 0's 'bus' the same class as model 1's 'Buses'"),
         ([["person"], ["pedestrian"]], "shares no class name.*'person'.*'pedestrian'"),
     ],
 )
 def test_unclear_mappings_show_the_names(own, message):
     with pytest.raises(ValueError, match=message):
-        match_classes(own)
+        unite_labels(own)
 
 
 @pytest.mark.parametrize("own", [[["person"], ["plate"]], [["glass"], ["glasses"]]])
 def test_given_names_confirm_what_looks_wrong(own):
-    assert match_classes(own, own)[0] == {0: own[0][0], 1: own[1][0]}
+    assert unite_labels(own, own)[0] == {0: own[0][0], 1: own[1][0]}
 
 
 def test_given_names_rename_and_leave_out():
     own = [["person"], ["0", "1", "2"]]
-    names, (_, second) = match_classes(own, [None, {0: None, 1: "bike", 2: "person"}])
+    names, (_, second) = unite_labels(own, [None, {0: None, 1: "bike", 2: "person"}])
     assert names == {0: "person", 1: "bike"}
     assert outputs(second, 3) == [None, 1, 0]
 
@@ -84,4 +84,4 @@ def test_given_names_rename_and_leave_out():
 )
 def test_bad_given_names(given, error, message):
     with pytest.raises(error, match=message):
-        match_classes([["cat"], ["0", "1"]], given)
+        unite_labels([["cat"], ["0", "1"]], given)

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import boxmeld as bm
@@ -44,7 +43,7 @@ def answer(models, *args, **kwargs):
     ensemble = bm.Ensemble(models, *args, **kwargs)
     (found,) = ensemble([painted()])
     names = [ensemble.class_names.get(label, label) for label in found.labels.tolist()]
-    boxes = found.boxes.round(decimals=2).tolist()
+    boxes = found.boxes.round(2).tolist()
     return list(zip(boxes, (round(s, 4) for s in found.scores.tolist()), names, strict=True))
 
 
@@ -155,7 +154,7 @@ def test_kinds_of_image(tmp_path):
     backwards = np.ascontiguousarray(painted()[..., ::-1])[..., ::-1]
     images = [*tmp_path.iterdir(), str(tmp_path / "plain.png"), image.convert("RGBA"), red]
     for found in bm.Ensemble([find_red], flip=True)([*images, image, backwards]):
-        torch.testing.assert_close(found.boxes, torch.tensor([[12.0, 8, 40, 24]]))
+        np.testing.assert_allclose(found.boxes, [[12, 8, 40, 24]])
     assert bm.Ensemble([find_red])([]) == []
 
 
@@ -164,7 +163,7 @@ def test_kinds_of_image(tmp_path):
     [
         ("image.jpg", TypeError, "list of images"),
         (BLANK, TypeError, "list of images"),
-        ([torch.zeros(3, 8, 8)], TypeError, "not Tensor"),
+        ([BLANK.tolist()], TypeError, "not list"),
         ([BLANK / 255], ValueError, "float64 of shape"),
         ([BLANK.transpose(2, 0, 1)], ValueError, r"shape \(3, 60, 100\)"),
         ([BLANK[:0]], ValueError, "needs pixels"),

@@ -14,7 +14,7 @@ import boxmeld as bm
 from adapters.seeded_torchvision import seeded_detector
 from adapters.seeded_yolo import SIZE, YAMLS, seeded_yolo
 from adapters.seeding import as_tensor, picture
-from boxmeld.adapting import adapter_for
+from boxmeld.adapting.protocol import adapter_for
 from boxmeld_adapters import torchvision, ultralytics
 
 IMAGES = [picture(7, 60, 110), picture(8, 130, 70)]

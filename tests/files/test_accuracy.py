@@ -76,7 +76,7 @@ def test_predictions_on_unlabelled_images(put):
     labels = files.read(put("labels/a.txt", "0 .5 .5 .2 .2").parent)
     put("found/a.txt", "0 .5 .5 .2 .2 .6")
     found = files.read(put("found/b.txt", "0 .5 .5 .2 .2 .9").parent)
-    with pytest.raises(ValueError, match=r"'b'.*--unlabelled"):
+    with pytest.raises(ValueError, match=r"'b'.*unlabelled='skip'"):
         files.evaluate(found, labels)
     assert files.evaluate(found, labels, unlabelled="skip").mAP == pytest.approx(100)
     assert files.evaluate(found, labels, unlabelled="background").mAP == pytest.approx(50)

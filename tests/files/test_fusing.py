@@ -61,7 +61,7 @@ def test_data_sets_match_by_names_not_ids(put, listed):
     first = data_set(put, "a.json", [(1, "x.jpg")], [(1, "cat"), (2, "dog")], (1, 2))
     images, categories = [(1, "y.jpg"), (2, "x.jpg")], [(1, "Dog"), (2, "owl")]
     fused = files.fuse([first, data_set(put, "b.json", images, categories, (2, 1), (1, 2))])
-    assert [row[:3] for row in listed(fused)] == [(1, "dog", 1), (2, "owl", 0.5)]
+    assert [row[:3] for row in listed(fused)] == [(1, "dog", 1), (2, "owl", 1)]
     assert [kind.id for kind in fused.classes] == [1, 2, 3]
 
 
@@ -73,7 +73,7 @@ def test_a_repeated_class_name_still_matches(put, listed):
 
 def test_pixels_meet_normalised_boxes_through_the_images(put, tmp_path, listed):
     coco, yolo = results(put, "a.json", (139, 1, 0.8)), put("y/000139.txt", "1 .3 .25 .4 .3 .6")
-    with pytest.raises(ValueError, match=r"normalised.*pixels.*--images"):
+    with pytest.raises(ValueError, match=r"normalised.*pixels.*images="):
         files.fuse([coco, files.read(yolo.parent)])
     (tmp_path / "images").mkdir()
     turned = Image.Exif()
@@ -90,7 +90,7 @@ def test_coco_s_two_numberings(put, listed):
             results(put, "b.json", (1, 1, 0.7), (2, 90, 0.7), classes=second),
         ]
 
-    with pytest.raises(ValueError, match=r"0\.\.79 against 1\.\.90.*--classes"):
+    with pytest.raises(ValueError, match=r"0\.\.79 against 1\.\.90.*classes="):
         files.fuse(sources())
     named = listed(files.fuse(sources("coco80", "coco91")))
     assert [row[:3] for row in named] == [(1, "person", 0.8), (2, "toothbrush", 0.8)]
@@ -117,7 +117,7 @@ def test_ids_from_the_labels(put, listed):
     table = files.with_ids_from(files.read(yolo, classes="coco80"), labels)
     assert [row[:2] for row in listed(table)] == [(5, "person"), (5, "bicycle")]
     assert [table.classes[number].id for number in table.class_numbers] == [2, 3]
-    with pytest.raises(ValueError, match="--classes"):
+    with pytest.raises(ValueError, match="classes="):
         files.with_ids_from(files.read(yolo), labels)
 
 
@@ -159,7 +159,7 @@ def test_many_annotators_equal_a_loop_over_images(data, listed):
     for image, readers in images.items():
         arrays = [np.reshape(rows, (-1, 5)) for rows in readers.values()]
         merged = method(*(bm.Detections(a[:, :4], np.ones(len(a)), a[:, 4]) for a in arrays))
-        for score, box in zip(merged.scores.tolist(), merged.boxes.numpy(), strict=True):
+        for score, box in zip(merged.scores.tolist(), merged.boxes, strict=True):
             expected.append((image, round(score, 6), *box.round(6).tolist()))
     fused = listed(files.fuse([files.read(path, source_column="rad_id")], method))
     assert sorted((row[0], *row[2:]) for row in fused) == sorted(expected)
@@ -187,7 +187,7 @@ def test_rotated_boxes_fuse_in_the_image_s_proportions(size, angles, mean, put, 
 def test_rotated_boxes_that_do_not_fit(put, tmp_path):
     crossed = [files.read(obb(put, "a", 45)), files.read(obb(put, "b", -45))]
     assert len(files.fuse(crossed)) == 2
-    with pytest.raises(ValueError, match=r"not rectangles.*--images"):
+    with pytest.raises(ValueError, match=r"not rectangles.*images="):
         files.fuse([crossed[0], files.read(obb(put, "c", 0, skew=20))])
     with pytest.raises(ValueError, match="upright"):
         files.fuse([crossed[0], files.read(put("x.txt", "0 .5 .5 .1 .1"))])

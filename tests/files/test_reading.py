@@ -95,7 +95,7 @@ BAD = [
     ("a.csv", "image,class_id,name,x,y,w,h\na,1,cat,1,2,3,4\na,1,dog,1,2,3,4", "row 3: class 1"),
     ("a.json", "", "the file is empty"),
     ("a.json", "[\n" + json.dumps(result(score=float("nan"))) + "]", "line 2: .* at 'NaN"),
-    ("a.json", json.dumps([result(), result(bbox=[1, 2, 3])]), r"\$\[1\].bbox"),
+    ("a.json", json.dumps([result(), result(bbox=[1, 2, 3])]), r"\$\[1\]: bbox has under 4"),
     ("a.json", json.dumps([result(bbox=[1, 2, 3, 4, 5])]), r"\[0\]: bbox has over 4"),
     ("a.json", json.dumps([result(), result(bbox=[1, 2, -3, 4])]), r"\[1\]: .* negative"),
     ("a.json", json.dumps([result(), UNSCORED]), r"\[1\]: the score is missing"),
@@ -122,56 +122,56 @@ def test_bad_input_names_file_row_and_cause(name, content, cause, put):
         (
             "a.csv",
             "image,score,conf,x1,y1,x2,y2\na,.1,.2,1,2,3,4\n",
-            "--columns score=",
+            "columns={'score'",
             {"columns": {"score": "conf"}},
             ("0", 0.2, 1, 2, 3, 4),
         ),
         (
             "a.csv",
             "image,p,x1,y1,x2,y2\na,.2,1,2,3,4\n",
-            "--columns score=p",
+            "columns={'score': 'p'}",
             {"columns": {"score": ""}},
             ("0", 1, 1, 2, 3, 4),
         ),
         (
             "a.csv",
             "image,species,x1,y1,x2,y2\na,owl,1,2,3,4\na,fox,1,2,3,4\n",
-            "--columns label=species",
+            "columns={'label': 'species'}",
             {"columns": {"label": "species"}},
             ("owl", 1, 1, 2, 3, 4),
         ),
         (
             "a.csv",
             "image,x,y,w,h\na,.8,.8,.4,.4\n",
-            "--columns cx=x cy=y",
+            "look like centres.*box_format='cxcywh'",
             {"columns": {"cx": "x", "cy": "y"}},
             ("0", 1, 0.6, 0.6, 1, 1),
         ),
         (
             "a.csv",
             'image,x1,y1,x2,y2\na,1,1,"1,200",4\n',
-            "--decimal",
+            "decimal=",
             {"decimal": "."},
             ("0", 1, 1, 1, 1200, 4),
         ),
         (
             "a.csv",
             "image;x1;y1;x2;y2\na;1;1;1.200;4\n",
-            "--decimal",
+            "decimal=",
             {"decimal": ","},
             ("0", 1, 1, 1, 1200, 4),
         ),
         (
             "a.csv",
             "image_id,PredictionString\na,.5 1 2 3 4\nb,\n",
-            "--fields",
+            "fields=",
             {"fields": "score x y w h"},
             ("0", 0.5, 1, 2, 4, 6),
         ),
         (
             "a.txt",
             "3 .95 .5 .5 .2 .2\n",
-            "--fields",
+            "fields=",
             {"fields": "class conf cx cy w h"},
             ("3", 0.95, 0.4, 0.4, 0.6, 0.6),
         ),
@@ -211,11 +211,13 @@ def test_size_limit(put, monkeypatch):
 
 
 def test_damaged_files_are_read_or_refused_by_name(put, repository):
-    samples = sorted((repository / "tests/files/stored").rglob("*.*"))
+    samples = sorted((repository / "tests/stored/v1").rglob("*.*"))
     scraps = ["", '"', ",", ";", "\n", "\0", "-", "nan", "1e400", "9" * 30, "null", "*", "^.*$"]
     chance, outcomes = random.Random(0), []
     for _ in range(600):
-        sample = chance.choice([path for path in samples if path.suffix != ".yaml"])
+        sample = chance.choice(
+            [path for path in samples if path.suffix not in (".yaml", ".pickle")]
+        )
         words = re.split(r"(\W)", sample.read_text())
         words[chance.randrange(len(words))] = chance.choice(scraps)
         path = put(sample.name, "".join(words))

@@ -7,7 +7,7 @@ from pycocotools.coco import COCO
 
 from boxmeld import files
 from boxmeld.files import storage
-from boxmeld.files.table import Layout
+from boxmeld.files.dataset.table import detections_of
 
 ORDER = "label score x y w h"
 OUTPUTS = {
@@ -25,13 +25,14 @@ def random_table(seed, count):
     corners = chance.uniform(0, 300, (count, 2))
     return files.BoxTable(
         "random",
-        np.hstack([corners, corners + chance.uniform(3, 100, (count, 2))]).round(2),
-        chance.random(count).round(5),
-        np.sort(chance.integers(0, 4, count)),
-        chance.integers(0, 3, count),
+        detections_of(
+            np.hstack([corners, corners + chance.uniform(3, 100, (count, 2))]).round(2),
+            chance.random(count).round(5),
+            chance.integers(0, 3, count),
+            np.sort(chance.integers(0, 4, count)),
+        ),
         [files.Entry(f"00{n}", f"00{n}.jpg", (640, 480)) for n in range(5)],
         [files.Entry(id) for id in (0, 7, 16777217)],
-        Layout("coco-results"),
     )
 
 
@@ -131,5 +132,5 @@ def test_an_interrupt_leaves_the_old_file(put):
 
 
 def test_normalised_boxes_need_sizes_for_coco(put, tmp_path):
-    with pytest.raises(ValueError, match="--images"):
+    with pytest.raises(ValueError, match="images="):
         files.write(in_csv(put, "a"), tmp_path / "a.json")

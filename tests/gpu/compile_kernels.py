@@ -14,14 +14,18 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
 import boxmeld as bm
+from boxmeld.core import geometry
+from boxmeld.fusion.method import plan_of
 from boxmeld.kernels import formulas
 from boxmeld.kernels.cuda import launch
 from boxmeld.kernels.plan import Candidates
+from boxmeld.kernels.voters import one_panel
 
 RULES = ["avg", "max", "box_and_model_avg", "absent_model_aware_avg"]
 UPRIGHT = [
@@ -40,13 +44,22 @@ OVERLAPS = {4: ["IOU", "IOS", "GIOU", "CIOU"], 5: ["IOU", "DIOU", "PROBIOU"]}
 def make_calls(n):
     for columns, dtype, methods in ((4, torch.float32, UPRIGHT), (5, torch.float64, ROTATED)):
         boxes = torch.zeros(n + 1, columns, dtype=dtype)[n % 2 :][:n]  # aligned or not
+        kind = geometry.UPRIGHT if columns == 4 else geometry.ROTATED
         scores, ids = torch.zeros(n, dtype=dtype), torch.zeros(n, dtype=torch.int64)
         for method in methods:
-            launch.merge(method.plan, Candidates(boxes, scores, ids, ids, ids, (1.0, 0.5)), n)
-        launch.merge(bm.WBF().plan, Candidates(boxes, scores), n)
+            launch.merge(
+                plan_of(method),
+                Candidates(boxes, scores, ids, ids, ids, one_panel((1.0, 0.5)), kind),
+                n,
+            )
+        launch.merge(
+            plan_of(bm.WBF()),
+            Candidates(boxes, scores, None, None, None, one_panel((1.0,)), kind),
+            n,
+        )
         for name in OVERLAPS[columns]:
             for operand in (boxes, boxes[None]):
-                launch.overlap(getattr(formulas, name), operand, operand, torch.float32)
+                launch.overlap(getattr(formulas, name), operand, operand, kind, np.dtype("float32"))
 
 
 def resources(binary):

@@ -5,6 +5,8 @@ import pytest
 import torch
 
 import boxmeld as bm
+from boxmeld.core.geometry import UPRIGHT
+from boxmeld.fusion.pool import pool_of
 from boxmeld.kernels import dispatch
 from scenes import DEFAULTS, assert_same, name_of, source
 
@@ -37,7 +39,7 @@ def on_cpu(method, table, monkeypatch, **options):
 
 @every_method
 def test_groups_of_several_blocks_and_programs_of_several_groups(method, launches, monkeypatch):
-    monkeypatch.setitem(launch._GEOMETRIES, 4, launch.Geometry(5, 16, 16))
+    monkeypatch.setitem(launch._BLOCKS, UPRIGHT, launch.Blocks(5, 16, 16))
     monkeypatch.setattr(launch, "_PROGRAMS", 3)
     table = source(np.random.default_rng(0), 160, DEVICE, classes=2, images=2, objects=40)
     for limit in (None, 18):
@@ -47,7 +49,7 @@ def test_groups_of_several_blocks_and_programs_of_several_groups(method, launche
 
 
 def test_float64_goes_to_the_cpu_kernels(launches):
-    table = source(np.random.default_rng(0), 20, DEVICE, torch.float64)
+    table = source(np.random.default_rng(0), 20, DEVICE, "float64")
     output = bm.WBF()(table)
     assert (output.device, output.boxes.dtype, launches) == (table.device, torch.float64, [])
 
@@ -55,13 +57,13 @@ def test_float64_goes_to_the_cpu_kernels(launches):
 @every_method
 def test_small_calls_and_huge_groups_go_to_the_cpu_kernels(method, launches, monkeypatch):
     monkeypatch.delenv("BOXMELD_BACKEND")
-    monkeypatch.setattr(dispatch, "_suits_cpu_as_it_is", lambda boxes: False)
+    monkeypatch.setattr(dispatch, "_suits_cpu_as_it_is", lambda *_: False)
     monkeypatch.setattr(dispatch, "_triton_for", lambda boxes, forced: None if forced else launch)
     table = source(np.random.default_rng(0), 50, DEVICE, images=1)
     expected = on_cpu(method, table, monkeypatch)
     assert_same(method(table), expected)
     assert launches == []
-    monkeypatch.setattr(dispatch, "_FEWEST_FOR_GPU", 10)
+    monkeypatch.setattr(dispatch, "FEWEST_FOR_GPU", 10)
     monkeypatch.setattr(dispatch, "_LARGEST_GPU_GROUP", 16)
     assert_same(method(table), expected)
     assert len(launches) == 2
@@ -72,11 +74,13 @@ def test_bad_rows_are_skipped_as_on_the_cpu(method, launches, monkeypatch):
     table = source(np.random.default_rng(0), 30, DEVICE, images=1, classes=1)
     table.boxes[3, 1], table.scores[5] = torch.nan, torch.inf
     table.boxes[7] = table.boxes[7].roll(2)
-    output, faults = method.merge_leniently((table,), None)
+    faults = []
+    pool = pool_of([table], None, lambda rows, seen: faults.append(seen))
+    output = method.merge(pool, None)
     monkeypatch.setenv("BOXMELD_BACKEND", "cpu")
-    expected, expected_faults = method.merge_leniently((table,), None)
+    expected = method.merge(pool, None)
     assert_same(output, expected, 1e-5)
-    assert faults == expected_faults
+    assert faults[0] == faults[1] > 0
     assert {3, 5, 7} & set(output.indices.tolist()) == {7}
 
 

@@ -7,8 +7,11 @@ from typing import Any
 
 from torch import nn
 
-from boxmeld.adapting import Handle, single_source
-from boxmeld.methods import Method
+from boxmeld.adapting import Handle
+from boxmeld.adapting.models import device_of
+from boxmeld.core.errors import InputTypeError
+from boxmeld.fusion.method import MethodLike, single_source
+from boxmeld.fusion.warming import warm_up
 from boxmeld_adapters.mmdet import heads, settings
 
 _ATTRIBUTE = "_boxmeld_attachment"
@@ -21,16 +24,19 @@ class _Attachment:
     replaced_nms: Mapping[str, Any] | None
 
 
-def attach(model: Any, method: Method | Mapping[str, Any], **options: Any) -> Handle:
+def attach(model: Any, method: MethodLike, **options: Any) -> Handle:
     """Makes `method` the final NMS of this one model. A two-stage model's RPN stays as it is."""
     if options:
-        raise TypeError(f"attach takes no options for MMDetection, but got {', '.join(options)}")
+        raise InputTypeError(
+            f"attach takes no options for MMDetection, but got {', '.join(options)}"
+        )
     method = single_source(method)
     detector = heads.plain_detector(model)
     head = heads.final_head(detector)
     if reason := heads.why_not_switchable(detector, head):
         raise heads.refusal(detector, reason)
 
+    warm_up(method, dtype="float32", device=device_of(detector))
     _unshare_test_cfg(detector)
     earlier = vars(head).get(_ATTRIBUTE)
     attachment = _Attachment(earlier.replaced_nms if earlier else head.test_cfg["nms"])

@@ -8,8 +8,8 @@ from mmdet import models
 from mmengine.config import ConfigDict
 from torch import Tensor, nn
 
-from boxmeld.adapting import stand_in
-from boxmeld.kernels.plan import NO_LIMIT
+from boxmeld.adapting.models import stand_in
+from boxmeld.core.limits import NO_LIMIT
 from boxmeld_adapters.mmdet import heads
 
 

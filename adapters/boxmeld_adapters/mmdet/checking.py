@@ -14,7 +14,9 @@ from mmengine.hooks import Hook
 from mmengine.model import BaseTTAModel, is_model_wrapper
 from torch import nn
 
-from boxmeld.adapting import single_source
+from boxmeld.core.errors import InputError
+from boxmeld.fusion.method import single_source
+from boxmeld.fusion.warming import warm_up
 from boxmeld_adapters.mmdet import heads, settings
 
 Requests = dict[str, dict[str, Any]]  # our `nms` dicts, by their dotted key in the config
@@ -69,7 +71,7 @@ def _check(model: Any, requests: Requests) -> None:
     for key, nms in requests.items():
         if nms not in in_force:
             raise _without_effect(detector, key)
-        single_source(settings.read(nms).method)
+        warm_up(single_source(settings.read(nms).method), dtype="float32")
 
 
 def _nms_in_force(detector: models.BaseDetector) -> Iterator[Any]:
@@ -87,7 +89,7 @@ def _without_effect(detector: models.BaseDetector, key: str) -> ValueError:
         head = detector.rpn_head
     if reason := heads.why_not_switchable(detector, head):
         return heads.refusal(detector, reason)
-    return ValueError(
+    return InputError(
         f"{key} names a boxmeld method, but this {type(detector).__name__} never reads that key "
         f"and would run stock NMS. Move it to {_key_read_by(head, 'train_cfg' in key)}"
     )

@@ -1,17 +1,23 @@
 """MMDetection's results to and from `Detections`."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
+import torch
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from boxmeld.columns import BoxFormat
-from boxmeld.detections import Detections
+from boxmeld.core.detections import Detections
+from boxmeld.core.errors import InputError, InputTypeError
+from boxmeld.core.fields import as_objects
+from boxmeld.core.geometry import ROTATED, BoxFormat
+from boxmeld.core.types import Array
 
 Result: TypeAlias = DetDataSample | InstanceData
+
+_OWN = ("bboxes", "scores", "labels")
 
 
 def to_detections(result: Result) -> Detections:
@@ -22,42 +28,53 @@ def to_detections(result: Result) -> Detections:
 
 
 def to_instances(detections: Detections, *sources: Result) -> InstanceData:
-    """`detections` of one image as `pred_instances`.
+    """`detections` of one image as `pred_instances`, with its fields.
 
     Given the results that a method merged, in the same order, masks and any other fields follow
     each box's best member.
     """
+    detections = detections.replace(boxes=torch.as_tensor(detections.boxes))
     if len(detections.image_ids.unique()) > 1:
-        raise ValueError("InstanceData holds one image, but these detections are of several")
-    instances = _members(sources, detections.indices) if sources else InstanceData()
-    instances.bboxes = detections.boxes
-    instances.scores = detections.scores
-    instances.labels = detections.labels
-    return instances
+        raise InputError("InstanceData holds one image, but these detections are of several")
+    if sources:
+        members = Detections.cat(_with_fields(instances_of(source)) for source in sources)
+        detections = detections.replace(fields=members[detections.indices].fields)
+    fields = {name: _from_column(column) for name, column in detections.fields.items()}
+    own = {"bboxes": detections.boxes, "scores": detections.scores, "labels": detections.labels}
+    return InstanceData(**fields | own)
 
 
-def _members(sources: Sequence[Result], rows: Tensor) -> InstanceData:
-    parts = [instances_of(source) for source in sources]
-    filled = [part for part in parts if len(part)] or parts[:1]
-    if len({frozenset(part.keys()) for part in filled}) > 1:
-        fields = " and ".join(str(sorted(part.keys())) for part in filled)
-        raise ValueError(f"sources must have the same fields, but have {fields}")
-    # Without their metainfo, which may differ.
-    joined = InstanceData.cat([InstanceData(**dict(part.items())) for part in filled])
-    return joined[rows]
+def _with_fields(instances: InstanceData) -> Detections:
+    fields = {name: _as_column(value) for name, value in instances.items() if name not in _OWN}
+    return to_detections(instances).replace(fields=fields)
+
+
+def _as_column(value: Any) -> Array:
+    """Lists, and MMDetection's own containers, go row by row as objects."""
+    if isinstance(value, Tensor | np.ndarray):
+        return value
+    return as_objects([value[row : row + 1] for row in range(len(value))])
+
+
+def _from_column(column: Any) -> Any:
+    if column.dtype != object or len(column) == 0:
+        return column
+    if isinstance(column[0], list):
+        return [item for part in column for item in part]
+    return type(column[0]).cat(list(column)) if hasattr(column[0], "cat") else list(column)
 
 
 def box_format_of(boxes: Tensor) -> BoxFormat:
     """mmcv takes five columns for a rotated box, with the same angle as ours."""
-    return "rotated" if boxes.shape[-1] == 5 else "xyxy"
+    return "rotated" if boxes.shape[-1] == ROTATED.columns else "xyxy"
 
 
 def instances_of(result: Result) -> InstanceData:
     if not isinstance(result, Result):
-        raise TypeError(
+        raise InputTypeError(
             f"expected one image's DetDataSample or InstanceData, not {type(result).__name__}"
         )
     instances = result if isinstance(result, InstanceData) else result.get("pred_instances")
     if instances is None or "bboxes" not in instances or "scores" not in instances:
-        raise ValueError("this result has no predicted instances with bboxes and scores")
+        raise InputError("this result has no predicted instances with bboxes and scores")
     return instances

@@ -15,8 +15,10 @@ from mmdet.utils import get_test_pipeline_cfg
 from torch import nn
 
 from boxmeld.adapting import Detector
-from boxmeld.detections import Detections
-from boxmeld.picking import positions_over
+from boxmeld.adapting.candidates import positions_over
+from boxmeld.adapting.models import device_of
+from boxmeld.core.detections import Detections
+from boxmeld.core.errors import InputError
 from boxmeld_adapters.mmdet import candidates, heads
 from boxmeld_adapters.mmdet.converting import to_detections
 
@@ -34,10 +36,11 @@ class _Detector:
         _refuse_unsuitable(self._model)
         self._config = getattr(model, "cfg", None)
         if self._config is None:
-            raise ValueError(
+            raise InputError(
                 "this model has no .cfg, whose test pipeline says how to prepare an image: "
                 "load it with mmdet.apis.init_detector, or set model.cfg = config"
             )
+        self.kernels = {"dtype": "float32", "device": device_of(self._model)}
         self._pipelines: dict[float, tuple[Compose, float]] = {}
         self.class_names = _class_names(getattr(model, "model", model), self._model)
 
@@ -109,4 +112,4 @@ def _refuse_unsuitable(model: nn.Module) -> None:
         problem = f"{name} needs a text prompt with each image"
     else:
         return
-    raise ValueError(f"{problem}: give Ensemble a function of yours that returns Detections")
+    raise InputError(f"{problem}: give Ensemble a function of yours that returns Detections")

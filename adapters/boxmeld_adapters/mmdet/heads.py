@@ -8,6 +8,8 @@ from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.models.mot import BaseMOTModel
 from torch import nn
 
+from boxmeld.core.errors import InputError, InputTypeError
+
 _HAS_NO_NMS = "it has no NMS"
 _IGNORES_NMS_TYPE = {
     models.DetectionTransformer: _HAS_NO_NMS,
@@ -31,7 +33,7 @@ def plain_detector(model: Any) -> models.BaseDetector:
     if isinstance(model, models.SemiBaseDetector):
         return getattr(model, (model.semi_test_cfg or {}).get("predict_on", "teacher"))
     if not isinstance(model, models.BaseDetector):
-        raise TypeError(
+        raise InputTypeError(
             f"expected an MMDetection detector, not a {type(model).__name__}. "
             "If it wraps one, as a TTA model does, pass its .module"
         )
@@ -56,7 +58,7 @@ def why_not_switchable(detector: models.BaseDetector, head: nn.Module | None) ->
 
 
 def refusal(detector: models.BaseDetector, reason: str) -> ValueError:
-    return ValueError(
+    return InputError(
         f"boxmeld cannot replace NMS in this {type(detector).__name__}, because {reason}. "
         "Run the method on its results, through boxmeld_adapters.mmdet.to_detections"
     )

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from boxmeld.core.errors import BoxmeldError
+from boxmeld.fusion.method import under_settings
 from boxmeld.methods import Method
 
 # These reach an `nms` dict from a base config or from MMEngine, and change no result.
@@ -31,7 +33,7 @@ def read(nms: Mapping[str, Any]) -> Settings:
     fields["type"] = kind.rpartition(".")[2] if isinstance(kind, str) else kind.__name__
     try:
         method = Method.from_dict(fields)
-    except (TypeError, ValueError) as error:
+    except BoxmeldError as error:
         raise type(error)(
             f"in nms={dict(nms)}: {error}. If a key comes from a base config, "
             "add _delete_=True to the nms dict"
@@ -43,8 +45,7 @@ def read(nms: Mapping[str, Any]) -> Settings:
 def write(method: Method, replaced: Mapping[str, Any] | None) -> dict[str, Any]:
     """The `nms` dict for `method`, with what it inherits from the dict that it replaces."""
     replaced = replaced or {}
-    nms = {**method.to_dict(), "type": f"boxmeld.{type(method).__name__}"}
-    nms["class_agnostic"] = method.class_agnostic or replaced.get("class_agnostic", False)
-    if nms["iou_threshold"] is None:
-        nms["iou_threshold"] = replaced.get("iou_threshold")
+    inherited = replaced.get("iou_threshold"), replaced.get("class_agnostic", False)
+    nms = under_settings(method, *inherited, None).to_dict()
+    nms["type"] = f"boxmeld.{type(method).__name__}"
     return nms | {key: replaced[key] for key in _LIMITS if key in replaced}

@@ -16,9 +16,10 @@ from mmdet.utils import large_image
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from boxmeld import columns
-from boxmeld.adapting import Postprocessor, single_source
-from boxmeld.detections import Detections
+from boxmeld.adapting import Postprocessor
+from boxmeld.core import arrays
+from boxmeld.core.detections import Detections, columns_of
+from boxmeld.fusion.method import single_source
 from boxmeld_adapters.mmdet import settings
 from boxmeld_adapters.mmdet.converting import box_format_of
 
@@ -34,7 +35,7 @@ class _Step:
     def __init__(self, nms: Mapping[str, Any]) -> None:
         method, self._max_detections, self._min_score = settings.read(nms)
         self._postprocess = Postprocessor(single_source(method))
-        self.moves_boxes = method.plan.fusion is not None
+        self.moves_boxes = method.moves_boxes
 
     def __call__(self, boxes: Tensor, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         if torch.jit.is_tracing():
@@ -47,9 +48,8 @@ class _Step:
             min_score=self._min_score,
             max_detections=self._max_detections,
         )
-        fused, final_scores = merged.as_candidates()[:2]
-        dets = columns.library_of(fused).concatenate((fused, final_scores[:, None]), 1)
-        dets = columns.as_tensor(dets)
+        rows = columns_of(merged)
+        dets = arrays.as_tensor(arrays.side_by_side(rows.boxes, rows.scores[:, None]))
         if dets.dtype is not boxes.dtype:
             dets = dets.to(torch.promote_types(boxes.dtype, scores.dtype))
         return dets, merged.indices

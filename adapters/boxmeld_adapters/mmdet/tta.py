@@ -9,7 +9,10 @@ from mmdet.structures.bbox import bbox_flip, get_box_tensor
 from mmengine.model import BaseTTAModel
 from mmengine.structures import InstanceData
 
-from boxmeld.adapting import Postprocessor, stand_in
+from boxmeld.adapting import Postprocessor
+from boxmeld.adapting.models import stand_in
+from boxmeld.core.errors import InputError
+from boxmeld.fusion.warming import warm_up
 from boxmeld_adapters.mmdet import candidates, heads, settings
 from boxmeld_adapters.mmdet.converting import instances_of, to_detections, to_instances
 
@@ -32,9 +35,9 @@ class BoxmeldTTAModel(BaseTTAModel):
     ) -> None:
         config: dict[str, Any] = {**_DEFAULTS, **(tta_cfg or {})}
         if unknown := [key for key in config if key not in _DEFAULTS]:
-            raise ValueError(f"tta_cfg has no key {unknown[0]!r}; it has {', '.join(_DEFAULTS)}")
+            raise InputError(f"tta_cfg has no key {unknown[0]!r}; it has {', '.join(_DEFAULTS)}")
         if not settings.names_boxmeld(config["nms"]):
-            raise ValueError(
+            raise InputError(
                 f"BoxmeldTTAModel needs a boxmeld method, but tta_cfg.nms is {config['nms']}: "
                 "set its type to 'boxmeld.WBF', for example"
             )
@@ -43,6 +46,7 @@ class BoxmeldTTAModel(BaseTTAModel):
         limits = [limit for limit in (max_num, config["max_per_img"]) if limit and limit > 0]
         self._max_detections = min(limits, default=None)
         self._postprocess = Postprocessor(method)
+        warm_up(method, dtype="float32")
         has_masks = candidates.predicts_masks(heads.plain_detector(self.module))
         self._fuses_candidates = config["candidates"] and not has_masks
 
@@ -72,7 +76,7 @@ class BoxmeldTTAModel(BaseTTAModel):
 
 def _mirrored_back(view: DetDataSample) -> InstanceData:
     if "flip" not in view:
-        raise ValueError(
+        raise InputError(
             "a view does not say whether it is flipped: tta_pipeline needs a RandomFlip (prob=0 "
             "will do), and 'flip' and 'flip_direction' among PackDetInputs' meta_keys"
         )

@@ -1,8 +1,8 @@
 """boxmeld for torchvision: Faster, Mask and Keypoint R-CNN, RetinaNet, FCOS, SSD and SSDlite."""
 
-from boxmeld.adapting import needs_package
+from boxmeld.core.errors import needs_package
 
-with needs_package("torchvision"):
+with needs_package("torchvision", purpose="this adapter"):
     from boxmeld_adapters.torchvision.attaching import attach
     from boxmeld_adapters.torchvision.converting import merge, to_detections, to_outputs
     from boxmeld_adapters.torchvision.detecting import detector

@@ -6,8 +6,13 @@ from typing import Any, NoReturn
 import torch
 from torchvision.models.detection.roi_heads import RoIHeads
 
-from boxmeld.adapting import Handle, Postprocessor, single_source, split_images
-from boxmeld.detections import Detections
+from boxmeld.adapting import Handle, Postprocessor
+from boxmeld.adapting.models import device_of
+from boxmeld.core.batches import split_images
+from boxmeld.core.detections import Detections
+from boxmeld.core.errors import InputError
+from boxmeld.fusion.method import single_source
+from boxmeld.fusion.warming import warm_up
 from boxmeld.methods import Method
 from boxmeld_adapters.torchvision.families import SEAM, Family, is_stock, locate
 
@@ -57,12 +62,13 @@ def attach(model: Any, method: Method) -> Handle:
     """Replaces the model's last NMS. An R-CNN's region proposals, and training, stay stock."""
     owner, family = locate(model)
     if not is_stock(owner, family, Replacement):
-        raise ValueError(
+        raise InputError(
             f"this {type(owner).__name__} has a {SEAM} of its own, which boxmeld would bypass: "
             "call the method in there, or pass the model's outputs through "
             "boxmeld_adapters.torchvision.merge"
         )
     replacement = Replacement(owner, family, Postprocessor(single_source(method)))
+    warm_up(single_source(method), dtype="float32", device=device_of(model))
     vars(owner).update({SEAM: replacement, _BEFORE_SCRIPTING: _refuse_export})
     return Handle(partial(_remove, owner, replacement))
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from boxmeld.picking import positions_over, strongest
+from boxmeld.adapting.candidates import positions_over, strongest
 
 Shapes = Sequence[tuple[int, int]]
 

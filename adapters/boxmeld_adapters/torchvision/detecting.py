@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from boxmeld.adapting import Detector, shrink_by_padding, stand_in
-from boxmeld.detections import Detections
+from boxmeld.adapting import Detector
+from boxmeld.adapting.models import device_of, shrink_by_padding, stand_in
+from boxmeld.core.detections import Detections
 from boxmeld_adapters.torchvision.attaching import Replacement
 from boxmeld_adapters.torchvision.converting import to_detections
 from boxmeld_adapters.torchvision.families import SEAM, is_stock, locate
@@ -24,6 +25,7 @@ class _Detector:
     def __init__(self, model: Any) -> None:
         owner, self._family = locate(model)
         self._model, self._has_candidates = model, is_stock(owner, self._family, Replacement)
+        self.kernels = {"dtype": "float32", "device": device_of(model)}
         self.class_names: Mapping[int, str] | None = None
         with suppress(AttributeError):  # a custom head need not say how many classes it has
             count = attrgetter(self._family.class_count_at)(owner)

@@ -8,6 +8,7 @@ from torchvision.models.detection import FCOS, RetinaNet
 from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.ssd import SSD
 
+from boxmeld.core.errors import InputTypeError
 from boxmeld_adapters.torchvision import candidates
 
 SEAM = "postprocess_detections"
@@ -32,7 +33,7 @@ def locate(model: Any) -> tuple[Any, Family]:
     owner = getattr(model, "roi_heads", model)
     family = next((family for family in _FAMILIES if isinstance(owner, family.kind)), None)
     if family is None:
-        raise TypeError(
+        raise InputTypeError(
             f"{type(model).__name__} has no NMS that boxmeld can replace: it works with "
             "torchvision's Faster, Mask and Keypoint R-CNN, RetinaNet, FCOS, SSD and SSDlite"
         )

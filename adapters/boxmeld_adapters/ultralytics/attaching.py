@@ -1,14 +1,15 @@
 """Switches a model's post-processing through its own callbacks, with no global patch."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from ultralytics.engine.predictor import BasePredictor
 from ultralytics.engine.validator import BaseValidator
 
-from boxmeld.adapting import Handle, Postprocessor, single_source
-from boxmeld.methods import Method
+from boxmeld.adapting import Handle, Postprocessor
+from boxmeld.core.errors import InputError
+from boxmeld.fusion.method import Method, MethodLike, single_source
+from boxmeld.fusion.warming import warm_up
 from boxmeld_adapters.ultralytics import support
 from boxmeld_adapters.ultralytics.hooks import PredictorHook, ValidatorHook
 
@@ -25,7 +26,7 @@ class Callback:
         during_training: Also use it in the validation inside `train`, which picks best.pt.
     """
 
-    def __init__(self, method: Method | Mapping[str, Any], *, during_training: bool = False):
+    def __init__(self, method: MethodLike, *, during_training: bool = False):
         support.check_release()
         self.postprocessor = Postprocessor(single_source(method))
         self.during_training = during_training
@@ -33,13 +34,13 @@ class Callback:
     def __call__(self, host: Any) -> None:
         event = _start_event(host)
         if event not in _EVENTS or self not in host.callbacks[event]:
-            raise ValueError(
+            raise InputError(
                 f"a boxmeld Callback has no effect at this event of a {type(host).__name__}: "
                 f"add it to {_PREDICT!r} or {_VAL!r}"
             )
         if event == _EXPORT:
             if host.args.nms:
-                raise ValueError(support.STOCK_EXPORT)
+                raise InputError(support.STOCK_EXPORT)
         elif not hasattr(host, "_boxmeld_hook") and _postprocessor_for(host) is not None:
             support.check_runs_nms(type(host), host.args.task)
             (PredictorHook if event == _PREDICT else ValidatorHook)(host, _postprocessor_for)
@@ -49,6 +50,7 @@ def attach(model: Any, method: Method, *, during_training: bool = False) -> Hand
     """Replaces NMS in this model's predict, track and val. See `Callback` for the option."""
     support.check_runs_nms(support.predictor_class(model), model.task)
     callback = Callback(method, during_training=during_training)
+    warm_up(method, **support.kernels_for(model.task, model.device))
     for event in _EVENTS:
         others = [other for other in model.callbacks[event] if not isinstance(other, Callback)]
         model.callbacks[event] = [*others, callback]

@@ -7,27 +7,30 @@ import cv2
 import torch
 from ultralytics.engine.results import Results
 
-from boxmeld import columns
-from boxmeld.adapting import join_images
-from boxmeld.detections import Detections
-from boxmeld.images import ImageLike, as_rgb
+from boxmeld.core import arrays
+from boxmeld.core.batches import join_images
+from boxmeld.core.detections import Detections
+from boxmeld.core.errors import InputError, InputTypeError
+from boxmeld.inference.images import ImageLike, as_rgb
+
+_NOTHING = Detections(torch.empty(0, 4), [])
 
 
 def to_detections(results: Results | Iterable[Results]) -> Detections:
     """One image's boxes, or those of a list, with each one's place in it as its image id."""
     if not isinstance(results, Results):
-        return join_images([_one_image(result) for result in results])
+        return join_images([_one_image(result) for result in results] or [_NOTHING])
     return _one_image(results)
 
 
 def _one_image(result: Results) -> Detections:
     if not isinstance(result, Results):
-        raise TypeError(f"expected Ultralytics Results, not {type(result).__name__}")
+        raise InputTypeError(f"expected Ultralytics Results, not {type(result).__name__}")
     if (obb := result.obb) is not None:
-        return Detections(obb.xywhr, obb.conf, obb.cls, box_format="rotated")
+        return Detections(torch.as_tensor(obb.xywhr), obb.conf, obb.cls, box_format="rotated")
     if (boxes := result.boxes) is None:
-        raise ValueError("these Results hold no boxes: is the model a classifier?")
-    return Detections(boxes.xyxy, boxes.conf, boxes.cls)
+        raise InputError("these Results hold no boxes: is the model a classifier?")
+    return Detections(torch.as_tensor(boxes.xyxy), boxes.conf, boxes.cls)
 
 
 def to_results(detections: Detections, image: ImageLike, names: Mapping[int, str]) -> Results:
@@ -35,9 +38,10 @@ def to_results(detections: Detections, image: ImageLike, names: Mapping[int, str
 
     An array must be RGB, as for `Ensemble`. A label that is not in `names` shows as its number.
     """
-    first, last = columns.extremes(detections.image_ids)
+    detections = detections.to(detections.device)
+    first, last = arrays.extremes(detections.image_ids)
     if first != last:
-        raise ValueError(
+        raise InputError(
             f"Results hold one image, but these boxes have image ids from {first} to {last}: "
             "pass detections[detections.image_ids == i]"
         )

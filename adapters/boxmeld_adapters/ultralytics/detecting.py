@@ -11,8 +11,10 @@ import torch
 from ultralytics.utils.checks import check_imgsz
 from ultralytics.utils.ops import scale_boxes
 
-from boxmeld.adapting import Detector, shrink_by_padding, split_images
-from boxmeld.detections import Detections
+from boxmeld.adapting import Detector
+from boxmeld.adapting.models import shrink_by_padding
+from boxmeld.core.batches import split_images
+from boxmeld.core.detections import Detections, columns_of
 from boxmeld_adapters.ultralytics import support
 from boxmeld_adapters.ultralytics.converting import to_detections
 from boxmeld_adapters.ultralytics.head import Head, Settings, is_finished, raw_tensor
@@ -32,6 +34,7 @@ class _Detector:
         self._predictor.setup_model(model.model, verbose=False)
         network = self._predictor.model
         self.class_names: Mapping[int, str] | None = dict(network.names)
+        self.kernels = support.kernels_for(model.task, self._predictor.device)
         self._is_fixed = hasattr(network, "imgsz") and not getattr(network, "dynamic", False)
         size = network.imgsz if self._is_fixed else self._predictor.args.imgsz
         self._size = check_imgsz(size, stride=network.stride, min_dim=2)
@@ -56,9 +59,9 @@ class _Detector:
 
         settings = Settings(min_score, multi_label=True)
         head = Head(raw, predictor.args.task, len(network.names), settings)
-        tables = split_images(head.candidates, len(frames))
+        tables = split_images(head.candidates.replace(fields={}), len(frames))
         for table, frame in zip(tables, frames, strict=True):
-            boxes = table.as_candidates().boxes  # scaled in place
+            boxes = columns_of(table).boxes  # scaled in place
             scale_boxes(batch.shape[2:], boxes, frame.shape, xywh=table.box_format == "rotated")
         return tables
 

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from boxmeld.adapting import Postprocessor
-from boxmeld.detections import Detections
+from boxmeld.core.detections import Detections
+from boxmeld.core.errors import InputError
 from boxmeld.methods import NMS
 from boxmeld_adapters.ultralytics import support
 from boxmeld_adapters.ultralytics.head import (
@@ -51,7 +52,7 @@ class _Hook(ABC):
     def _head(self, raw: torch.Tensor, model: Any, **particular: Any) -> Head:
         """`model` is whatever has the model's `names` and `end2end`."""
         if is_finished(raw, getattr(model, "end2end", False)):
-            raise ValueError(support.NO_CANDIDATES)
+            raise InputError(support.NO_CANDIDATES)
         args = self._host.args
         settings = Settings(args.conf, args.iou, args.max_det, **particular)
         return Head(raw, args.task, len(model.names), settings)

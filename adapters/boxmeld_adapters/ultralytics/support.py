@@ -10,6 +10,8 @@ from ultralytics.engine.model import Model
 from ultralytics.models.rtdetr import RTDETRPredictor, RTDETRValidator
 from ultralytics.models.yolo.detect import DetectionPredictor, DetectionValidator
 
+from boxmeld.core.errors import InputError, InputTypeError
+
 _BOX_TASKS = ("detect", "segment", "pose", "obb")
 
 NO_CANDIDATES = (
@@ -27,7 +29,7 @@ STOCK_EXPORT = (
 def predictor_class(model: Any) -> Any:
     """The class that predicts for `model`, which must find boxes."""
     if not isinstance(model, Model):
-        raise TypeError(
+        raise InputTypeError(
             f"expected the model that ultralytics.YOLO(...) returns, not a {type(model).__name__}, "
             "which does no post-processing of its own"
         )
@@ -37,15 +39,21 @@ def predictor_class(model: Any) -> Any:
     return kind
 
 
+def kernels_for(task: str, device: object) -> dict[str, Any]:
+    """The keywords of `warm_up`."""
+    box_format = "rotated" if task == "obb" else "xyxy"
+    return {"box_format": box_format, "dtype": "float32", "device": device}
+
+
 def check_runs_nms(kind: type, task: str) -> None:
     """`kind` is a predictor's or a validator's class."""
     if issubclass(kind, RTDETRPredictor | RTDETRValidator):
-        raise ValueError(
+        raise InputError(
             "RT-DETR has no NMS for boxmeld to replace. To fuse its finished boxes with others, "
             "use boxmeld.Ensemble"
         )
     if task not in _BOX_TASKS or not issubclass(kind, DetectionPredictor | DetectionValidator):
-        raise ValueError(
+        raise InputError(
             f"{kind.__name__} (task {task!r}) has no candidate boxes: boxmeld works with YOLO "
             f"models for {', '.join(_BOX_TASKS)}"
         )

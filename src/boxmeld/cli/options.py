@@ -1,5 +1,6 @@
 """The groups of options that commands share."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 SEVERAL = Parameter(consume_multiple=True)
 OutputPath = Annotated[Path, Parameter(name=["--output", "-o"])]
+Flag = Annotated[bool, Parameter(negative=())]
 Unlabelled = Literal["refuse", "skip", "background"]
 
 
@@ -60,75 +62,6 @@ class MethodOptions:
         return Method.from_dict({**settings, **fields})
 
 
-@Parameter(name="*", group="Reading")
-@dataclass(frozen=True, kw_only=True)
-class ReadOptions:
-    """
-    Args:
-        images: A folder of the images or a COCO data set file, for their sizes and ids.
-        classes: Names for class numbers: a names file, data.yaml, COCO data set file, coco80 or
-            coco91. Give one for all files or one for each, with auto for a file that needs none.
-            Or same, if numbers agree that seem not to.
-        fields: The order in a PredictionString or a line of txt, in quotes, such as
-            "label score x y w h". Give one for all sources or one for each file, as for classes.
-        columns: CSV columns with unusual names, such as score=p label=species.
-        decimal: The decimal mark, . or , where the other one separates thousands.
-    """
-
-    images: Path | None = None
-    classes: Annotated[list[str] | None, SEVERAL] = None
-    fields: Annotated[list[str] | None, SEVERAL] = None
-    columns: Annotated[list[str] | None, SEVERAL] = None
-    decimal: str | None = None
-
-    def paths(self) -> list[Path | str | None]:
-        """What these options read, and no output may replace."""
-        return [self.images, *(self.classes or ())]
-
-    def read(
-        self, sources: Sequence[Path], labels: Path | None = None, source_column: str | None = None
-    ) -> list["BoxTable"]:
-        """The sources, then the labels if there are any."""
-        from boxmeld import files
-
-        if not sources:
-            raise ValueError("give at least one file of predictions")
-        paths = [*sources, labels] if labels else sources
-        classes = self.classes * len(paths) if self.classes and len(self.classes) == 1 else None
-        classes_of = _for_each("--classes", classes or self.classes, len(sources), len(paths))
-        fields_of = _for_each("--fields", self.fields, len(sources), len(paths))
-        if malformed := [pair for pair in self.columns or () if "=" not in pair]:
-            raise ValueError(f"--columns takes pairs such as score=p, not {malformed[0]!r}")
-        tables = [
-            files.read(
-                path,
-                fields=fields,
-                columns=dict(pair.split("=", 1) for pair in self.columns or ()),
-                source_column=source_column,
-                decimal=self.decimal,
-                classes=names,
-                images=self.images,
-            )
-            for path, names, fields in zip(paths, classes_of, fields_of, strict=True)
-        ]
-        formats = {table.layout.format for table in tables[: len(sources)]}
-        if len(self.fields or ()) == 1 and formats >= {"kaggle", "yolo"}:
-            raise ValueError("give --fields for each source, with auto for ordinary YOLO txt")
-        return tables
-
-
-def _for_each(option: str, values: list[str] | None, sources: int, files: int) -> list[str | None]:
-    """A value for each file. That for the labels, which come last, may be left out."""
-    values = values or ["auto"]
-    if len(values) not in (1, sources, files):
-        raise ValueError(
-            f"{option} got {len(values)} values for {sources} source(s); give one or one for each, "
-            "in quotes if it has spaces"
-        )
-    padded = [*(values * sources if len(values) == 1 else values), "auto"][:files]
-    return [None if value == "auto" else value for value in padded]
-
-
 @Parameter(name="*", group="Writing")
 @dataclass(frozen=True, kw_only=True)
 class WriteOptions:
@@ -147,10 +80,19 @@ class WriteOptions:
 
     def check(self, inputs: Sequence[Path | str | None]) -> None:
         """Fails before the work is done, rather than after."""
-        from boxmeld.files import formats, storage
+        from boxmeld.files import storage
+        from boxmeld.files.formats.writing import plan_output
 
         storage.protect_inputs(self.output, [*inputs, self.ids_from])
-        formats.plan_output(self.output, self.format, self.output_fields)
+        plan_output(self.output, self.format, self.output_fields)
+
+    def rehearse(self, table: "BoxTable") -> None:
+        """Fails now if a table like this could not be written."""
+        from boxmeld.files import storage
+
+        with storage.rehearsal(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self.write(table)
 
     def write(self, table: "BoxTable") -> str:
         """Returns what there is to say about it."""
@@ -160,4 +102,4 @@ class WriteOptions:
         return f"{len(table):,} boxes on {len(table.images):,} images to {self.output}"
 
 
-DEFAULT_METHOD, DEFAULT_READING = MethodOptions(), ReadOptions()
+DEFAULT_METHOD = MethodOptions()

@@ -1,25 +1,34 @@
 """Files of predictions and labels: read, fuse, evaluate, tune, draw and write them."""
 
-from boxmeld.files.drawing import draw
-from boxmeld.files.evaluation import Accuracy, evaluate
-from boxmeld.files.formats import read, write
-from boxmeld.files.fusing import fuse
-from boxmeld.files.naming import with_ids_from
-from boxmeld.files.predicting import predict
-from boxmeld.files.table import BoxTable, Entry
-from boxmeld.files.tuning import Tuning, tune
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Accuracy",
-    "BoxTable",
-    "Entry",
-    "Tuning",
-    "draw",
-    "evaluate",
-    "fuse",
-    "predict",
-    "read",
-    "tune",
-    "with_ids_from",
-    "write",
-]
+if TYPE_CHECKING:
+    from boxmeld.files.dataset.naming import with_ids_from as with_ids_from
+    from boxmeld.files.dataset.table import BoxTable as BoxTable
+    from boxmeld.files.dataset.table import Entry as Entry
+    from boxmeld.files.formats.reading import read as read
+    from boxmeld.files.formats.writing import write as write
+    from boxmeld.files.tasks.drawing import draw as draw
+    from boxmeld.files.tasks.evaluation import Accuracy as Accuracy
+    from boxmeld.files.tasks.evaluation import evaluate as evaluate
+    from boxmeld.files.tasks.fusing import fuse as fuse
+    from boxmeld.files.tasks.predicting import predict as predict
+    from boxmeld.files.tasks.tuning import Tuning as Tuning
+    from boxmeld.files.tasks.tuning import tune as tune
+
+from boxmeld.core.lazy import lazy_names
+
+__all__, __getattr__ = lazy_names(
+    globals(),
+    {
+        "dataset.naming": ["with_ids_from"],
+        "dataset.table": ["BoxTable", "Entry"],
+        "formats.reading": ["read"],
+        "formats.writing": ["write"],
+        "tasks.drawing": ["draw"],
+        "tasks.evaluation": ["Accuracy", "evaluate"],
+        "tasks.fusing": ["fuse"],
+        "tasks.predicting": ["predict"],
+        "tasks.tuning": ["Tuning", "tune"],
+    },
+)

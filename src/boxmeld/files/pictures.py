@@ -1,20 +1,16 @@
-"""Finds, opens and saves image files. They are turned upright, as detectors see them."""
+"""Finds and saves image files."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-from PIL import ExifTags, Image, ImageOps
-
+from boxmeld.core.errors import InputError
 from boxmeld.files import storage
-from boxmeld.files.matching import IMAGE_EXTENSIONS
-from boxmeld.images import as_rgb
+from boxmeld.files.dataset.matching import IMAGE_EXTENSIONS
 
-# Ultralytics replaces Image.open with one that answers any broken file by installing a HEIF plugin.
-# Commands bind Pillow's own here first; a script that is later than Ultralytics gets ImportError.
-_open = Image.open
-_UNREADABLE = (OSError, SyntaxError, ValueError, ImportError, Image.DecompressionBombError)
+if TYPE_CHECKING:
+    from PIL import Image
 
 
 def find(source: Path) -> dict[str, Path]:
@@ -22,43 +18,32 @@ def find(source: Path) -> dict[str, Path]:
     if not source.is_dir():
         source.stat()
         return {source.name: source}
-    names = (path.relative_to(source) for path in sorted(source.rglob("*")))
-    found = {
-        name.as_posix(): source / name
-        for name in names
-        if name.suffix[1:].lower() in IMAGE_EXTENSIONS
-        and not any(part.startswith(".") for part in name.parts)
-    }
+    found = {path.relative_to(source).as_posix(): path for path in _images_below(source, ())}
     if not found:
-        raise ValueError(f"{source}: this folder has no images ({', '.join(IMAGE_EXTENSIONS)})")
+        raise InputError(f"{source}: this folder has no images ({', '.join(IMAGE_EXTENSIONS)})")
     return found
 
 
-@contextmanager
-def _naming_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except _UNREADABLE as error:
-        cause = getattr(error, "strerror", None) or error
-        raise ValueError(f"{path}: cannot read this image ({cause})") from error
+def _images_below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Follows links, but none that leads back up."""
+    if (real := folder.resolve()) in above or any(real in own.parents for own in above):
+        return
+    for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+        if path.is_dir():
+            yield from _images_below(path, (*above, real))
+        elif path.suffix[1:].lower() in IMAGE_EXTENSIONS:
+            yield path
 
 
-def load(path: Path) -> np.ndarray:
-    with _naming_errors(path), _open(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        return as_rgb(image)
+def by_name(paths: Sequence[Path]) -> dict[str, Path]:
+    """By their names within the folder that holds them all."""
+    whole = [Path(os.path.abspath(path)) for path in paths]
+    root = os.path.commonpath([path.parent for path in whole]) if whole else ""
+    return {path.relative_to(root).as_posix(): path for path in whole}
 
 
-def size_of(path: Path) -> tuple[int, int]:
-    """Width and height, without decoding the pixels."""
-    with _naming_errors(path), _open(path) as image:
-        # The base class reads the header alone, where PNG's own method would decode the file.
-        is_turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.height, image.width) if is_turned else image.size
-
-
-def save(picture: Image.Image, path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
-        raise ValueError(f"{path}: end the picture's name in .png or .jpg")
+def save(picture: "Image.Image", path: Path) -> None:
+    if (kind := {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}.get(path.suffix.lower())) is None:
+        raise InputError(f"{path}: end the picture's name in .png or .jpg")
     with storage.writing(path) as stream:
-        picture.save(stream, Image.registered_extensions()[path.suffix.lower()], quality=90)
+        picture.save(stream, kind, quality=90)

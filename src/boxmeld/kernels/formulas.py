@@ -26,8 +26,13 @@ from boxmeld.kernels.primitives import (
 
 Real = Any  # a number, or a vector of them
 Code = int  # one of the constants below
-Box = Any
-Shape = Any
+Flag = Any  # a truth value, or a vector of them
+Box = tuple[Real, ...]
+Shape = tuple[Real, ...]
+Reals = tuple[Real, ...]
+
+# Compilers see a geometry as the length of its tuples.
+UPRIGHT_BOX, UPRIGHT_SHAPE = 4, 5
 
 IOU, IOS, DIOU, GIOU, CIOU, PROBIOU = range(6)
 LINEAR, GAUSSIAN = range(2)
@@ -52,15 +57,15 @@ def magnitude(value: Real) -> Real:
 # Geometry
 
 
-def is_usable(box: Box, largest: Real) -> Any:
+def is_usable(box: Box, largest: Real) -> Flag:
     """False for NaN, for infinity and for numbers whose products would overflow."""
     usable = (magnitude(box[0]) < largest) & (magnitude(box[1]) < largest)
     usable = usable & (magnitude(box[2]) < largest) & (magnitude(box[3]) < largest)
     return usable & (magnitude(box[len(box) - 1]) < largest)
 
 
-def is_swapped(box: Box) -> Any:
-    if len(box) == 4:
+def is_swapped(box: Box) -> Flag:
+    if len(box) == UPRIGHT_BOX:
         return (box[2] < box[0]) | (box[3] < box[1])
     else:
         return (box[2] < 0) | (box[3] < 0)
@@ -68,7 +73,7 @@ def is_swapped(box: Box) -> Any:
 
 def shape_of(box: Box, reach: Real) -> Shape:
     """`reach` widens a rotated envelope, since ProbIoU is felt beyond a box's edges."""
-    if len(box) == 4:
+    if len(box) == UPRIGHT_BOX:
         return box[0], box[1], box[2], box[3], (box[2] - box[0]) * (box[3] - box[1])
     else:
         x, y, c, s = box[0], box[1], cos(box[4]), sin(box[4])
@@ -84,11 +89,11 @@ def envelope_intersection(a: Shape, b: Shape) -> Real:
     return width * height
 
 
-def enclosing_size(a: Shape, b: Shape) -> Any:
+def enclosing_size(a: Shape, b: Shape) -> Reals:
     return maximum(a[2], b[2]) - minimum(a[0], b[0]), maximum(a[3], b[3]) - minimum(a[1], b[1])
 
 
-def seen_from(a: Shape, b: Shape) -> Any:
+def seen_from(a: Shape, b: Shape) -> Reals:
     """The centre of rotated b, and the cosine and sine of its angle, in the axes of a."""
     dx, dy, c, s = b[5] - a[5], b[6] - a[6], a[9], a[10]
     return dx * c + dy * s, dy * c - dx * s, b[9] * c + b[10] * s, b[10] * c - b[9] * s
@@ -167,7 +172,7 @@ def area_overlap(kind: Code, a: Shape, b: Shape, shared: Real) -> Real:
 
 def overlap(kind: Code, a: Shape, b: Shape) -> Real:
     """IoU, IoS, DIoU or ProbIoU: the overlaps that methods can match boxes by."""
-    if len(a) == 5:
+    if len(a) == UPRIGHT_SHAPE:
         return area_overlap(kind, a, b, envelope_intersection(a, b))
     else:
         return (
@@ -208,7 +213,7 @@ def decay_factor(decay: Code, o: Real, threshold: Real, steepness: Real) -> Real
 # WBF and NMW
 
 
-def pull(rule: Code, strength: Real, o: Real, is_repeat: Any) -> Real:
+def pull(rule: Code, strength: Real, o: Real, is_repeat: Flag) -> Real:
     """How hard a member pulls its cluster's box, where the first member pulls with 1.
 
     `strength` is its weighted score over the first member's, and `is_repeat` says that its
@@ -225,7 +230,7 @@ def pull(rule: Code, strength: Real, o: Real, is_repeat: Any) -> Real:
 def blend(fused: Box, box: Box, share: Real) -> Box:
     """One step of a running mean: `fused`, moved by `share` of the way to `box`."""
     x, y = fused[0] + (box[0] - fused[0]) * share, fused[1] + (box[1] - fused[1]) * share
-    if len(box) == 4:
+    if len(box) == UPRIGHT_BOX:
         return x, y, fused[2] + (box[2] - fused[2]) * share, fused[3] + (box[3] - fused[3]) * share
     else:
         # Of the spellings of one box, a quarter turn apart, take the nearest in angle.
@@ -236,23 +241,28 @@ def blend(fused: Box, box: Box, share: Real) -> Box:
         return x, y, w, h, fused[4] + (box[4] - fused[4] - turns * QUARTER_TURN) * share
 
 
-def tally_of(score: Real, weight: Real, one: Real, is_vote: Real) -> Any:
+def tally_of(score: Real, weight: Real, one: Real, is_vote: Real) -> Reals:
     """What a member adds to its cluster's sums. `is_vote` is 1 for a source's first, else 0."""
     return one, score, weight, is_vote, score * is_vote, weight * is_vote
 
 
-def fused_score(rule: Code, best: Real, tally: Any, voters: Real, total_weight: Real) -> Real:
+def capped(score: Real, best: Real, max_score: Real) -> Real:
+    """Scores that were beyond the cap before fusion are on another scale, and keep their rank."""
+    return where(best > max_score, score, minimum(score, max_score))
+
+
+def fused_score(rule: Code, best: Real, tally: Reals, panel_size: Real, panel_weight: Real) -> Real:
     """A cluster's score, from its best weighted score and the sum of its members' `tally_of`."""
     members, scores, weights, _, voted_scores, voted_weights = tally
     result = best
     if rule == VOTE:
-        result = divide(voted_scores, total_weight)
+        result = divide(voted_scores, panel_weight)
     if rule == AVG:
-        result = divide(scores * minimum(members, voters), members * total_weight)
+        result = divide(scores * minimum(members, panel_size), members * panel_weight)
     if rule == BOX_AND_MODEL_AVG:
-        result = divide(scores * voted_weights, weights * total_weight)
+        result = divide(scores * voted_weights, weights * panel_weight)
     if rule == ABSENT_MODEL_AWARE_AVG:
-        result = divide(scores, weights + total_weight - voted_weights)
+        result = divide(scores, weights + panel_weight - voted_weights)
     if rule == OVERFLOWING_AVG:
-        result = divide(scores, total_weight)
+        result = divide(scores, panel_weight)
     return result

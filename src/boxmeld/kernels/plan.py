@@ -2,21 +2,21 @@
 
 import math
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
+from boxmeld.core.geometry import Geometry
+from boxmeld.core.limits import LARGEST_COORDINATE
+from boxmeld.core.types import Boxes, Integers, Scores
 from boxmeld.kernels import formulas
+from boxmeld.kernels.voters import Voters
 
-Array = Any  # a NumPy array on the host, or a torch tensor on another device
 
-NO_LIMIT = 2**31 - 1  # also the most rows in one call
-
-# Faults in the input, as bits. Back ends skip unusable rows and report; callers decide.
-NOT_FINITE, SWAPPED, NEGATIVE_SCORE = 1, 2, 4
-
-# Past these, by bytes per number, an area would overflow.
-LARGEST_COORDINATE = {4: 1e18, 8: 1e70}
+def code_of(name: str) -> int:
+    """An overlap, a decay or a rule as `formulas` numbers it."""
+    return getattr(formulas, name.upper())
 
 
 class Decay(NamedTuple):
@@ -34,31 +34,32 @@ class Fusion(NamedTuple):
 class Plan(NamedTuple):
     """A method as numbers: Soft-NMS with `decay`, WBF or NMW with `fusion`, else NMS."""
 
-    overlap: int
+    overlap: str
     threshold: float
     decay: Decay | None = None
     fusion: Fusion | None = None
 
 
-class Candidates(NamedTuple):
-    """Columns of equal length. Labels, image ids and sources are int64, or None for all alike."""
+class Candidates(msgspec.Struct, frozen=True):
+    """Columns of equal length. Where one is None, all boxes are alike in that."""
 
-    boxes: Array
-    scores: Array
-    labels: Array = None
-    image_ids: Array = None
-    sources: Array = None
-    weights: tuple[float, ...] = (1.0,)  # per source, the largest being 1
+    boxes: Boxes
+    scores: Scores
+    labels: Integers | None
+    image_ids: Integers | None
+    voter_numbers: Integers | None
+    voters: Voters
+    geometry: Geometry
 
 
-class Merged(NamedTuple):
+class Merged(msgspec.Struct, frozen=True):
     """One row per output, by image and then by descending score."""
 
-    indices: Array
-    scores: Array
-    boxes: Array
+    indices: Integers
+    scores: Scores
+    boxes: Boxes
     faults: int
-    leaders: Array = None  # on request, per input row: the best row of its cluster, or -1
+    leaders: Integers | None  # with fusion, per input row: the best row of its cluster, or -1
 
 
 class Matching(NamedTuple):
@@ -82,10 +83,11 @@ def matching_for(plan: Plan, itemsize: int) -> Matching:
 
     felt_above = 0.0 if plan.decay and plan.decay.kind == formulas.GAUSSIAN else threshold
     reach = 1.0
-    if plan.overlap == formulas.PROBIOU:
+    if plan.overlap == "probiou":
         # Boxes further apart along x or y than this have too great a Bhattacharyya distance.
         distance = -math.log(max(felt_above * (2 - felt_above), 1e-17))
         reach = 1.01 * math.sqrt(4 / 3 * distance) + 0.01
-    is_over_union = plan.overlap in (formulas.IOU, formulas.DIOU)
+    is_over_union = plan.overlap in ("iou", "diou")
     least_share = 0.99 * felt_above if is_over_union else 0.0  # 0.99 leaves room for rounding
-    return Matching(plan.overlap, threshold, reach, least_share, LARGEST_COORDINATE[itemsize])
+    largest = LARGEST_COORDINATE[itemsize]
+    return Matching(code_of(plan.overlap), threshold, reach, least_share, largest)

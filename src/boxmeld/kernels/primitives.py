@@ -1,21 +1,33 @@
 """The operations that formulas are built from, for torch. Each back end supplies its own set."""
 
-from typing import Any
+from operator import methodcaller, truediv
+from typing import TYPE_CHECKING, Any
 
-import torch
+from boxmeld.core.arrays import import_torch, is_tensor
 
-atan2, cos, divide, exp = torch.atan2, torch.cos, torch.divide, torch.exp
-floor, sin, where = torch.floor, torch.sin, torch.where
+if TYPE_CHECKING:
+    from torch import Tensor
 
-
-def minimum(a: Any, b: Any) -> Any:
-    return torch.minimum(a, b) if torch.is_tensor(b) else a.clamp(max=b)
-
-
-def maximum(a: Any, b: Any) -> Any:
-    return torch.maximum(a, b) if torch.is_tensor(b) else a.clamp(min=b)
+cos, exp, floor, sin = map(methodcaller, ("cos", "exp", "floor", "sin"))
+divide = truediv
 
 
-def sqrt(a: Any) -> Any:
+def atan2(y: "Tensor", x: "Tensor") -> "Tensor":
+    return y.atan2(x)
+
+
+def where(condition: Any, a: "Tensor | float", b: "Tensor | float") -> "Tensor":
+    return import_torch().where(condition, a, b)
+
+
+def minimum(a: "Tensor", b: "Tensor | float") -> "Tensor":
+    return a.minimum(b) if is_tensor(b) else a.clamp(max=float(b))
+
+
+def maximum(a: "Tensor", b: "Tensor | float") -> "Tensor":
+    return a.maximum(b) if is_tensor(b) else a.clamp(min=float(b))
+
+
+def sqrt(a: "Tensor") -> "Tensor":
     """A square root whose gradient at 0 is 0, where torch's is infinite."""
     return where(a > 0, where(a > 0, a, 1.0).sqrt(), 0.0)

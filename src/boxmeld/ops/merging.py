@@ -6,64 +6,70 @@ boxes with different `idxs` never meet; and the output is by descending score, t
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
+from boxmeld.core import arrays, columns
+from boxmeld.core.columns import Columns
+from boxmeld.core.eager import eager
+from boxmeld.core.faults import refuse_rows
+from boxmeld.core.geometry import BoxFormat
+from boxmeld.core.settings import as_weights
+from boxmeld.core.types import ArrayLike, SameKind
+from boxmeld.fusion.method import Method, Overlap, plan_of
+from boxmeld.fusion.pool import Pool, run_kernels, voters_for
+from boxmeld.kernels.plan import Plan
+from boxmeld.methods import NMS, NMW, WBF, DecayName, Rule, SoftNMS
 
-from boxmeld import columns
-from boxmeld.columns import BoxFormat
-from boxmeld.eager import eager
-from boxmeld.faults import refuse_bad_rows
-from boxmeld.kernels.plan import Array, Candidates, Merged
-from boxmeld.methods import NMS, NMW, WBF, DecayName, Method, Overlap, Rule, SoftNMS
-
+_ONE_SOURCE = voters_for(None, 1)
 _MOST_SOURCES = 2**16
 _PLAIN = frozenset({float, int, str})
 
 
 class Fused(NamedTuple):
-    boxes: Array  # (K, 4) xyxy, or (K, 5) rotated
-    scores: Array  # (K,)
-    indices: Array  # (K,) the input row of each output's best member
-    clusters: Array  # (N,) the output row that each input went into, or -1
+    boxes: SameKind  # (K, 4) xyxy, or (K, 5) rotated
+    scores: SameKind  # (K,)
+    indices: SameKind  # (K,) the input row of each output's best member
+    clusters: SameKind  # (N,) the output row that each input went into, or -1
 
 
 @eager
 def nms(
-    boxes: Any,
-    scores: Any,
+    boxes: ArrayLike,
+    scores: ArrayLike,
     iou_threshold: float,
     *,
     overlap: Overlap = "iou",
     max_detections: int | None = None,
     box_format: BoxFormat = "xyxy",
-) -> Array:
+) -> SameKind:
     """The int64 rows left once each box with overlap > `iou_threshold` to a better one is gone."""
-    method = _method(NMS, overlap, iou_threshold)
-    return _like(boxes, _merge(method, boxes, scores, None, max_detections, box_format).indices)
+    plan = _plan(NMS, overlap, iou_threshold)
+    rows = columns.checked(boxes, scores, None, None, box_format)
+    return rows.public(run_kernels(plan, Pool(rows, _ONE_SOURCE), max_detections).indices)
 
 
 @eager
 def batched_nms(
-    boxes: Any,
-    scores: Any,
-    idxs: Any,
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    idxs: ArrayLike | None,
     iou_threshold: float,
     *,
     overlap: Overlap = "iou",
     max_detections: int | None = None,
     box_format: BoxFormat = "xyxy",
-) -> Array:
+) -> SameKind:
     """`nms` within each value of the (N,) integers `idxs`."""
-    method = _method(NMS, overlap, iou_threshold)
-    return _like(boxes, _merge(method, boxes, scores, idxs, max_detections, box_format).indices)
+    plan = _plan(NMS, overlap, iou_threshold)
+    rows = columns.checked(boxes, scores, idxs, None, box_format, "idxs")
+    return rows.public(run_kernels(plan, Pool(rows, _ONE_SOURCE), max_detections).indices)
 
 
 @eager
 def soft_nms(
-    boxes: Any,
-    scores: Any,
-    idxs: Any = None,
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    idxs: ArrayLike | None = None,
     *,
     decay: DecayName = "gaussian",
     sigma: float = 0.5,
@@ -72,19 +78,20 @@ def soft_nms(
     overlap: Overlap = "iou",
     max_detections: int | None = None,
     box_format: BoxFormat = "xyxy",
-) -> tuple[Array, Array]:
+) -> tuple[SameKind, SameKind]:
     """The rows whose decayed score is >= `min_score`, and those scores. See `SoftNMS`."""
-    method = _method(SoftNMS, overlap, decay, sigma, iou_threshold, min_score)
-    merged = _merge(method, boxes, scores, idxs, max_detections, box_format)
-    return _like(boxes, merged.indices), _like(boxes, merged.scores)
+    plan = _plan(SoftNMS, overlap, decay, sigma, iou_threshold, min_score)
+    rows = columns.checked(boxes, scores, idxs, None, box_format, "idxs")
+    merged = run_kernels(plan, Pool(rows, _ONE_SOURCE), max_detections)
+    return rows.public(merged.indices), rows.public(merged.scores)
 
 
 @eager
 def weighted_boxes_fusion(
-    boxes: Any,
-    scores: Any,
-    idxs: Any = None,
-    sources: Any = None,
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    idxs: ArrayLike | None = None,
+    sources: ArrayLike | None = None,
     *,
     weights: Sequence[float] | None = None,
     iou_threshold: float = 0.6,
@@ -99,16 +106,17 @@ def weighted_boxes_fusion(
     `sources` is (N,) and numbers each box's source from 0. There is one voter per weight, or
     without `weights` one per number up to the highest.
     """
-    method = _method(WBF, overlap, iou_threshold, rule, min_votes)
-    return _fuse(method, boxes, scores, idxs, sources, weights, max_detections, box_format)
+    plan = _plan(WBF, overlap, iou_threshold, rule, min_votes)
+    rows = columns.checked(boxes, scores, idxs, None, box_format, "idxs")
+    return _fuse(plan, rows, sources, weights, max_detections)
 
 
 @eager
 def non_maximum_weighted(
-    boxes: Any,
-    scores: Any,
-    idxs: Any = None,
-    sources: Any = None,
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    idxs: ArrayLike | None = None,
+    sources: ArrayLike | None = None,
     *,
     weights: Sequence[float] | None = None,
     iou_threshold: float = 0.55,
@@ -117,75 +125,43 @@ def non_maximum_weighted(
     box_format: BoxFormat = "xyxy",
 ) -> Fused:
     """As `weighted_boxes_fusion`, by the rules of `NMW`."""
-    method = _method(NMW, overlap, iou_threshold)
-    return _fuse(method, boxes, scores, idxs, sources, weights, max_detections, box_format)
+    plan = _plan(NMW, overlap, iou_threshold)
+    rows = columns.checked(boxes, scores, idxs, None, box_format, "idxs")
+    return _fuse(plan, rows, sources, weights, max_detections)
 
 
-def _method(kind: type[Method], overlap: Overlap, *fields: Any) -> Method:
+def _plan(kind: type[Method], overlap: Overlap, *fields: object) -> Plan:
     for field in fields:
         if type(field) not in _PLAIN:  # a tensor could change inside the cache
-            return kind(*fields, overlap=overlap)
-    return _cached_method(kind, overlap, fields)
+            return _cached_plan.__wrapped__(kind, overlap, fields)
+    return _cached_plan(kind, overlap, fields)
 
 
 @lru_cache(maxsize=256)
-def _cached_method(kind: type[Method], overlap: Overlap, fields: tuple[Any, ...]) -> Method:
-    return kind(*fields, overlap=overlap)
-
-
-def _like(given: Any, column: Array) -> Array:
-    return columns.as_tensor(column) if isinstance(given, torch.Tensor) else column
-
-
-def _merge(
-    method: Method,
-    boxes: Any,
-    scores: Any,
-    idxs: Any,
-    limit: int | None,
-    box_format: str,
-    sources: Any = None,
-    with_leaders: bool = False,
-) -> Merged:
-    boxes, scores = columns.boxes_and_scores(boxes, scores, box_format)
-    candidates = Candidates(boxes, scores, columns.integers("idxs", idxs, boxes))
-    if sources is not None or method.weights is not None:
-        candidates = _with_sources(candidates, method, sources)
-    merged = method.run(candidates, limit, with_leaders)
-    if merged.faults:
-        refuse_bad_rows(boxes, scores, merged.faults)
-    return merged
-
-
-def _with_sources(candidates: Candidates, method: Method, sources: Any) -> Candidates:
-    sources = columns.integers("sources", sources, candidates.boxes)
-    count = 1
-    if sources is not None:
-        most = len(method.weights) if method.weights else _MOST_SOURCES
-        low, high = columns.extremes(sources)
-        if low < 0 or high >= most:
-            demand = f"must be from 0 to {most - 1}" + ", one per weight" * bool(method.weights)
-            columns.refuse_rows("sources", demand, sources, (sources < 0) | (sources >= most))
-        count = most if method.weights else high + 1
-    return candidates._replace(sources=sources, weights=method.relative_weights(count))
+def _cached_plan(kind: type[Method], overlap: Overlap, fields: tuple[object, ...]) -> Plan:
+    return plan_of(kind(*fields, overlap=overlap))
 
 
 def _fuse(
-    method: Method,
-    boxes: Any,
-    scores: Any,
-    idxs: Any,
-    sources: Any,
+    plan: Plan,
+    rows: Columns,
+    sources: ArrayLike | None,
     weights: Sequence[float] | None,
     limit: int | None,
-    box_format: str,
 ) -> Fused:
-    method = method if weights is None else method.replace(weights=weights)
-    indices, scores, fused, _, leaders = _merge(
-        method, boxes, scores, idxs, limit, box_format, sources, with_leaders=True
-    )
-    output_of = columns.join([leaders, leaders[:1]])  # the extra place answers for -1
-    output_of[:] = -1
-    output_of[indices] = columns.row_numbers(indices)
-    results = fused, scores, indices, output_of[leaders]
-    return Fused._make(map(columns.as_tensor, results) if torch.is_tensor(boxes) else results)
+    merged = run_kernels(plan, _pool(rows, sources, as_weights("weights", weights)), limit)
+    clusters = columns.clusters_of(merged.indices, merged.leaders, len(rows))
+    results = merged.boxes, merged.scores, merged.indices, clusters
+    return Fused._make(map(arrays.as_tensor, results) if rows.gives_tensors else results)
+
+
+def _pool(rows: Columns, sources: ArrayLike | None, weights: tuple[float, ...] | None) -> Pool:
+    if sources is None:
+        return Pool(rows, _ONE_SOURCE if weights is None else voters_for(weights, 1))
+    numbers = columns.integers("sources", sources, rows.boxes)
+    most = len(weights) if weights else _MOST_SOURCES
+    low, high = arrays.extremes(numbers)
+    if low < 0 or high >= most:
+        demand = f"must be from 0 to {most - 1}" + ", one per weight" * bool(weights)
+        refuse_rows("sources", demand, numbers, (numbers < 0) | (numbers >= most))
+    return Pool(rows, voters_for(weights, most if weights else high + 1), numbers)

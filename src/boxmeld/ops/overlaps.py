@@ -1,79 +1,103 @@
 """Overlaps of all pairs, or row by row."""
 
 import math
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import psutil
-import torch
 
-from boxmeld import columns
-from boxmeld.columns import BoxFormat
-from boxmeld.eager import eager
-from boxmeld.faults import refuse_bad_boxes
+from boxmeld.core import arrays, columns
+from boxmeld.core.eager import eager
+from boxmeld.core.errors import InputError
+from boxmeld.core.faults import refuse_bad_boxes
+from boxmeld.core.geometry import BoxFormat, Geometry, geometry_of
+from boxmeld.core.limits import LARGEST_COORDINATE
+from boxmeld.core.settings import as_choice
+from boxmeld.core.types import Array, ArrayLike, Boxes, SameKind
 from boxmeld.kernels import dispatch, formulas
-from boxmeld.kernels.plan import LARGEST_COORDINATE, Array
+from boxmeld.kernels.plan import code_of
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 AnyOverlap = Literal["iou", "ios", "giou", "diou", "ciou", "probiou"]
 
-_KINDS = {name: getattr(formulas, name.upper()) for name in get_args(AnyOverlap)}
 _ALWAYS_FITS = 2**26  # numbers; under this, asking how much memory there is costs too much
 
 
 @eager
 def box_iou(
-    boxes1: Any, boxes2: Any, overlap: AnyOverlap = "iou", *, box_format: BoxFormat = "xyxy"
-) -> Array:
+    boxes1: ArrayLike,
+    boxes2: ArrayLike,
+    overlap: AnyOverlap = "iou",
+    *,
+    box_format: BoxFormat = "xyxy",
+) -> SameKind:
     """The overlap of every pair: (..., N, 4) and (..., M, 4) give (..., N, M).
 
     Leading dimensions broadcast, and rotated boxes have 5 columns. An empty union has overlap 0.
     Gradients flow if an input requires them. A result that cannot fit raises MemoryError.
     """
-    kind, a, b = _prepare(boxes1, boxes2, overlap, box_format)
+    geometry, a, b = _prepare(boxes1, boxes2, overlap, box_format)
     if a.ndim < 2 or b.ndim < 2:
-        raise ValueError("boxes1 and boxes2 must be tables of boxes; write one box as [box]")
+        raise InputError("boxes1 and boxes2 must be tables of boxes; write one box as [box]")
     batch = _broadcast(a.shape[:-2], b.shape[:-2])
     shape = (*batch, a.shape[-2], b.shape[-2])
     _check_fits(shape, a)
     if _is_differentiable(a):
-        return _with_gradients(kind, a, b, a[..., :, None, :], b[..., None, :, :])
-    result = _run(kind, a, b, _flatten(a, batch, kept=2), _flatten(b, batch, kept=2))
+        return _with_gradients(overlap, geometry, a, b, all_pairs=True)
+    result = _run(overlap, geometry, a, b, batch, kept=2)
     return _like(boxes1, boxes2, result.reshape(shape))
 
 
 @eager
 def paired_iou(
-    boxes1: Any, boxes2: Any, overlap: AnyOverlap = "iou", *, box_format: BoxFormat = "xyxy"
-) -> Array:
+    boxes1: ArrayLike,
+    boxes2: ArrayLike,
+    overlap: AnyOverlap = "iou",
+    *,
+    box_format: BoxFormat = "xyxy",
+) -> SameKind:
     """As `box_iou`, row by row: (..., 4) and (..., 4) broadcast, and give (...)."""
-    kind, a, b = _prepare(boxes1, boxes2, overlap, box_format)
+    geometry, a, b = _prepare(boxes1, boxes2, overlap, box_format)
     shape = _broadcast(a.shape[:-1], b.shape[:-1])
     _check_fits((*shape, 2 * a.shape[-1] + 1), a)  # broadcast inputs are written out
     if _is_differentiable(a):
-        return _with_gradients(kind, a, b, a, b)
-    result = _run(kind, a, b, _flatten(a, shape, kept=1), _flatten(b, shape, kept=1))
+        return _with_gradients(overlap, geometry, a, b, all_pairs=False)
+    result = _run(overlap, geometry, a, b, shape, kept=1)
     return _like(boxes1, boxes2, result.reshape(shape))
 
 
-def _prepare(boxes1: Any, boxes2: Any, overlap: str, box_format: str) -> tuple[int, Array, Array]:
-    if overlap not in _KINDS:
-        raise ValueError(f"overlap must be one of {tuple(_KINDS)}, not {overlap!r}")
-    dtype = columns.real_type(boxes1, boxes2)
-    a, b = columns.as_array("boxes1", boxes1), columns.as_array("boxes2", boxes2)
-    beside = b if isinstance(a, np.ndarray) else a
-    a, b = columns.cast("boxes1", a, dtype, beside), columns.cast("boxes2", b, dtype, beside)
-    if (_is_differentiable(boxes1) or _is_differentiable(boxes2)) and torch.is_grad_enabled():
+def _prepare(
+    boxes1: ArrayLike, boxes2: ArrayLike, overlap: str, box_format: str
+) -> tuple[Geometry, Boxes, Boxes]:
+    geometry = geometry_of(box_format)
+    if overlap not in geometry.overlaps:
+        geometry.check_overlap(as_choice(AnyOverlap)("overlap", overlap))
+    a, b = arrays.as_array("boxes1", boxes1), arrays.as_array("boxes2", boxes2)
+    is_wide = _is_wide(boxes1, a, boxes2) or _is_wide(boxes2, b, boxes1)
+    dtype, beside = arrays.FLOAT64 if is_wide else arrays.FLOAT32, b if type(a) is np.ndarray else a
+    a, b = arrays.cast("boxes1", a, dtype, beside), arrays.cast("boxes2", b, dtype, beside)
+    wants_gradients = _is_differentiable(boxes1) or _is_differentiable(boxes2)
+    if wants_gradients and arrays.import_torch().is_grad_enabled():
         a, b = _tracked(boxes1, a), _tracked(boxes2, b)
-    a, b = columns.as_corners("boxes1", a, box_format), columns.as_corners("boxes2", b, box_format)
-    return _KINDS[overlap], a, b
+    a = columns.in_geometry("boxes1", a, box_format)
+    return geometry, a, columns.in_geometry("boxes2", b, box_format)
 
 
-def _is_differentiable(boxes: Any) -> bool:
+def _is_wide(given: ArrayLike, boxes: Array, other: ArrayLike) -> bool:
+    """A list beside a tensor takes the tensor's type, as in torch's own arithmetic."""
+    if boxes.dtype is arrays.FLOAT32:
+        return False
+    follows = not hasattr(given, "dtype") and arrays.is_tensor(other)
+    return not follows and columns.needs_float64(given, boxes)
+
+
+def _is_differentiable(boxes: object) -> bool:
     return getattr(boxes, "requires_grad", False)
 
 
-def _tracked(given: Any, column: Array) -> torch.Tensor:
-    tensor = columns.as_tensor(column)
+def _tracked(given: Any, column: Array) -> "Tensor":
+    tensor = arrays.as_tensor(column)
     return given.to(tensor) if _is_differentiable(given) else tensor.detach().requires_grad_()
 
 
@@ -82,12 +106,14 @@ def _broadcast(shape1: tuple[int, ...], shape2: tuple[int, ...]) -> tuple[int, .
         return tuple(shape1) if shape1 == shape2 else np.broadcast_shapes(shape1, shape2)
     except ValueError as error:
         shapes = f"{tuple(shape1)} and {tuple(shape2)}"
-        raise ValueError(f"the leading sizes of boxes1 and boxes2, {shapes}, differ") from error
+        raise InputError(f"the leading sizes of boxes1 and boxes2, {shapes}, differ") from error
 
 
 def _check_fits(shape: tuple[int, ...], boxes: Array) -> None:
     """Linux grants almost any allocation and then kills the process; a GPU refuses by itself."""
-    if math.prod(shape) > _ALWAYS_FITS and (isinstance(boxes, np.ndarray) or boxes.is_cpu):
+    if math.prod(shape) > _ALWAYS_FITS and arrays.device_of(boxes) == "cpu":
+        import psutil
+
         needed, free = math.prod(shape) * boxes.itemsize, psutil.virtual_memory().available
         if needed > free:
             raise MemoryError(
@@ -100,43 +126,41 @@ def _flatten(boxes: Array, leading: tuple[int, ...], kept: int) -> Array:
     """Broadcasts all but the last `kept` dimensions to `leading`, and makes them one."""
     last = boxes.shape[-kept:]
     if boxes.shape[:-kept] != leading:
-        repeated = columns.as_tensor(boxes).expand(*leading, *last).contiguous()
-        boxes = columns.as_array("boxes", repeated)
+        boxes = arrays.like(arrays.library_of(boxes).broadcast_to(boxes, (*leading, *last)), boxes)
     return boxes.reshape(math.prod(leading), *last)
 
 
-def _run(kind: int, a: Array, b: Array, flat_a: Array, flat_b: Array) -> Array:
-    result, faults = dispatch.overlap(kind, flat_a, flat_b)
+def _run(
+    overlap: str, geometry: Geometry, a: Boxes, b: Boxes, leading: tuple[int, ...], kept: int
+) -> Array:
+    flat_a, flat_b = _flatten(a, leading, kept), _flatten(b, leading, kept)
+    result, faults = dispatch.overlap(overlap, flat_a, flat_b, geometry)
     if faults:
-        _refuse(a, b)
+        _refuse(a, b, geometry)
     return result
 
 
-def _with_gradients(
-    kind: int, a: torch.Tensor, b: torch.Tensor, spread_a: torch.Tensor, spread_b: torch.Tensor
-) -> torch.Tensor:
-    dispatch.check_geometry(kind, a)
+def _with_gradients(overlap: str, geometry: Geometry, a: Any, b: Any, all_pairs: bool) -> "Tensor":
     if not (_is_sound(a) & _is_sound(b)):
-        _refuse(a.detach(), b.detach())
-    dtype = torch.float64 if a.shape[-1] == 5 else a.dtype
-    shape_a, shape_b = (
-        formulas.shape_of(x.to(dtype).unbind(-1), 1.0) for x in (spread_a, spread_b)
-    )
-    gap = formulas.slant(shape_a) - formulas.slant(shape_b) if kind == formulas.CIOU else None
-    return formulas.any_overlap(kind, shape_a, shape_b, gap).to(a.dtype)
+        _refuse(a.detach(), b.detach(), geometry)
+    spread = (a[..., :, None, :], b[..., None, :, :]) if all_pairs else (a, b)
+    wide = (boxes.double() if geometry.needs_float64 else boxes for boxes in spread)
+    shape_a, shape_b = (formulas.shape_of(boxes.unbind(-1), 1.0) for boxes in wide)
+    gap = formulas.slant(shape_a) - formulas.slant(shape_b) if overlap == "ciou" else None
+    return formulas.any_overlap(code_of(overlap), shape_a, shape_b, gap).to(a.dtype)
 
 
-def _is_sound(boxes: torch.Tensor) -> torch.Tensor:
+def _is_sound(boxes: "Tensor") -> "Tensor":
     box = boxes.detach().unbind(-1)
     is_usable = formulas.is_usable(box, LARGEST_COORDINATE[boxes.itemsize])
     return (is_usable & ~formulas.is_swapped(box)).all()
 
 
-def _refuse(a: Array, b: Array) -> None:
-    refuse_bad_boxes("boxes1", a if a.ndim > 1 else a[None])
-    refuse_bad_boxes("boxes2", b if b.ndim > 1 else b[None])
+def _refuse(a: Boxes, b: Boxes, geometry: Geometry) -> None:
+    refuse_bad_boxes("boxes1", a if a.ndim > 1 else a[None], geometry)
+    refuse_bad_boxes("boxes2", b if b.ndim > 1 else b[None], geometry)
 
 
-def _like(boxes1: Any, boxes2: Any, result: Array) -> Array:
-    wants_tensor = isinstance(boxes1, torch.Tensor) or isinstance(boxes2, torch.Tensor)
-    return columns.as_tensor(result) if wants_tensor else result
+def _like(boxes1: ArrayLike, boxes2: ArrayLike, result: Array) -> SameKind:
+    wants_tensor = arrays.is_tensor(boxes1) or arrays.is_tensor(boxes2)
+    return arrays.as_tensor(result) if wants_tensor else result

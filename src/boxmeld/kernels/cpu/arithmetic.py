@@ -7,10 +7,11 @@ from numba import types
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic
 
+from boxmeld.core.faults import NOT_FINITE, SWAPPED
 from boxmeld.kernels.binding import bind_formulas
 from boxmeld.kernels.cpu.lanes import PRIMITIVES
 from boxmeld.kernels.cpu.subroutines import inline
-from boxmeld.kernels.plan import NOT_FINITE, SWAPPED
+from boxmeld.kernels.formulas import Box
 
 formulas = bind_formulas(PRIMITIVES, inline)
 lowest_bit = trailing_zeros
@@ -38,6 +39,6 @@ def descending_key(context: Any, score: Any) -> Any:
 
 
 @inline
-def box_faults(box: Any, largest: float) -> int:
+def box_faults(box: Box, largest: float) -> int:
     is_usable, is_swapped = formulas.is_usable(box, largest), formulas.is_swapped(box)
     return NOT_FINITE * (not is_usable) | SWAPPED * is_swapped

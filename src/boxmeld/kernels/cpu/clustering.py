@@ -1,6 +1,6 @@
 """NMS, WBF and NMW: visit boxes by descending score; each joins a cluster or opens one."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,13 @@ from boxmeld.kernels.cpu.index import (
     reset,
     update,
 )
-from boxmeld.kernels.cpu.lanes import WIDTH, bits_of, lane_of, minimum
+from boxmeld.kernels.cpu.lanes import WIDTH, bits_of, lane_of, maximum
 from boxmeld.kernels.cpu.memory import as_item, load_block, load_row, store_row
 from boxmeld.kernels.cpu.sorting import Sorter
 from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
+from boxmeld.kernels.formulas import Box, Shape
 from boxmeld.kernels.plan import Fusion, Matching
+from boxmeld.kernels.voters import PANEL_SIZE, PANEL_WEIGHT, SEAT, WEIGHT
 
 _FLAT_LIMIT = 1536  # up to here, scanning every cluster beats building a tree
 _LOOK_AHEAD = 6
@@ -28,68 +30,68 @@ _TALLY = (0.0,) * 6  # see `formulas.tally_of`
 _VOTES = 3
 
 
-class Ledger(NamedTuple):
+class Clusters(NamedTuple):
     """What fusion remembers of each cluster, by its first member."""
 
     tallies: np.ndarray
     pulls: np.ndarray
-    voted: np.ndarray  # a bit for each source
-    weights: np.ndarray
-    voters: float
-    total_weight: float
+    voted: np.ndarray  # a bit for each seat of the panel
+    words: int  # of `voted`, for one cluster
+    voters: np.ndarray  # see `Voters.table`
     fusion: Fusion
 
 
 @allocating
-def new_ledger(size: int, weights: np.ndarray, fusion: Any) -> Ledger:
-    voters = total_weight = 0.0
-    for source in range(len(weights)):
-        voters += weights[source] > 0
-        total_weight += weights[source]
+def new_clusters(size: int, voters: np.ndarray, fusion: tuple) -> Clusters:
+    last_seat = 0.0
+    for voter in range(len(voters)):
+        last_seat = maximum(last_seat, voters[voter, SEAT])
+    words = (int(last_seat) >> 6) + 1
     tallies, pulls = np.empty(size * len(_TALLY), np.float64), np.empty(size, np.float64)
-    voted = np.empty(size * ((len(weights) + 63) >> 6), np.int64)
-    return Ledger(tallies, pulls, voted, weights, voters, total_weight, Fusion(*fusion))
+    return Clusters(
+        tallies, pulls, np.empty(size * words, np.int64), words, voters, Fusion(*fusion)
+    )
 
 
 @helper
 def cluster(
     group: Group,
-    like: Any,
+    like: Box,
     matching: Matching,
-    ledger: Ledger | None,
+    clusters: Clusters | None,
     limit: int,
     index: Index,
     sorter: Sorter,
 ) -> None:
-    """Without a `ledger` this is NMS, which stops after `limit` clusters."""
+    """Without `clusters` to fuse this is NMS, which stops after `limit` clusters."""
     size = len(group.scores)
     buckets = reset(index, group.boxes, like, _FLAT_LIMIT, sorter)
     opened = 0
     for member in range(size):
-        if ledger is None and opened == limit:
+        if clusters is None and opened == limit:
             group.leaders[member] = DROPPED
             continue
         shape = formulas.shape_of(load_row(group.boxes, member, like), matching.reach)
         if buckets > 1 and member + _LOOK_AHEAD < size:
             prefetch_home(index, member + _LOOK_AHEAD, shape)
-        leader, overlap = _find_cluster(index, buckets, shape, matching, ledger)
+        leader, overlap = _find_cluster(index, buckets, shape, matching, clusters)
         if leader < 0:
             leader = member
             insert(index, buckets, member, shape)
             opened += 1
         group.leaders[member] = leader
-        if ledger is not None:
-            _enrol(group, like, ledger, leader, member, overlap)
-            if leader != member and ledger.fusion.rule != formulas.NMW:
+        if clusters is not None:
+            _enrol(group, like, clusters, leader, member, overlap)
+            if leader != member and clusters.fusion.rule != formulas.NMW:
                 fused = load_row(group.boxes, leader, like)
                 update(index, buckets, leader, formulas.shape_of(fused, matching.reach))
-    if ledger is not None:
-        _score_clusters(group, ledger)
+    if clusters is not None:
+        _score_clusters(group, clusters)
 
 
 @inline
 def _find_cluster(
-    index: Index, buckets: int, shape: Any, matching: Matching, ledger: Ledger | None
+    index: Index, buckets: int, shape: Shape, matching: Matching, clusters: Clusters | None
 ) -> tuple[int, float]:
     """The leader of the cluster overlapped most (the oldest of equals), or -1. NMS takes any."""
     threshold = as_item(index.shapes, matching.threshold)
@@ -107,7 +109,7 @@ def _find_cluster(
                 lane = lowest_bit(matches)
                 matches &= matches - 1
                 leader, overlap = widen(index.members[slot + lane]), lane_of(overlaps, lane)
-                if ledger is None:
+                if clusters is None:
                     return leader, overlap
                 if (overlap > best_overlap) | ((overlap == best_overlap) & (leader < best_leader)):
                     best_leader, best_overlap = leader, overlap
@@ -115,40 +117,44 @@ def _find_cluster(
 
 
 @inline
-def _enrol(group: Group, like: Any, ledger: Ledger, leader: int, member: int, o: float) -> None:
+def _enrol(group: Group, like: Box, clusters: Clusters, leader: int, member: int, o: float) -> None:
     """Counts a member into its cluster, and lets it pull the cluster's box."""
-    words = (len(ledger.weights) + 63) >> 6
+    words = clusters.words
     if member == leader:
-        store_row(ledger.tallies, leader, _TALLY)
-        ledger.pulls[leader] = 1.0
+        store_row(clusters.tallies, leader, _TALLY)
+        clusters.pulls[leader] = 1.0
         for word in range(words):
-            ledger.voted[leader * words + word] = 0
+            clusters.voted[leader * words + word] = 0
 
-    source, score = group.sources[member], np.float64(group.scores[member])
-    word, bit = leader * words + (source >> 6), 1 << (source & 63)
-    is_repeat = ledger.voted[word] & bit != 0
-    ledger.voted[word] |= bit
-    tally = formulas.tally_of(score, np.float64(ledger.weights[source]), 1.0, 1.0 - is_repeat)
+    voter, score = group.voter_numbers[member], np.float64(group.scores[member])
+    seat = int(clusters.voters[voter, SEAT])
+    word, bit = leader * words + (seat >> 6), 1 << (seat & 63)
+    is_repeat = clusters.voted[word] & bit != 0
+    clusters.voted[word] |= bit
+    tally = formulas.tally_of(score, clusters.voters[voter, WEIGHT], 1.0, 1.0 - is_repeat)
     for column in range(len(_TALLY)):
-        ledger.tallies[leader * len(_TALLY) + column] += tally[column]
+        clusters.tallies[leader * len(_TALLY) + column] += tally[column]
 
     if member != leader:
         strength = formulas.ratio(score, np.float64(group.scores[leader]))
-        pull = formulas.pull(ledger.fusion.rule, strength, np.float64(o), is_repeat)
-        ledger.pulls[leader] += pull
-        share = as_item(group.boxes, pull / ledger.pulls[leader])
+        pull = formulas.pull(clusters.fusion.rule, strength, np.float64(o), is_repeat)
+        clusters.pulls[leader] += pull
+        share = as_item(group.boxes, pull / clusters.pulls[leader])
         fused, box = load_row(group.boxes, leader, like), load_row(group.boxes, member, like)
         store_row(group.boxes, leader, formulas.blend(fused, box, share))
 
 
 @inline
-def _score_clusters(group: Group, ledger: Ledger) -> None:
+def _score_clusters(group: Group, clusters: Clusters) -> None:
     for member in range(len(group.scores)):
         if group.leaders[member] == member:
-            best, tally = np.float64(group.scores[member]), load_row(ledger.tallies, member, _TALLY)
-            score = formulas.fused_score(
-                ledger.fusion.rule, best, tally, ledger.voters, ledger.total_weight
+            best, tally = (
+                np.float64(group.scores[member]),
+                load_row(clusters.tallies, member, _TALLY),
             )
-            group.scores[member] = minimum(score, ledger.fusion.max_score)
-            if tally[_VOTES] < ledger.fusion.min_votes:
+            voter = group.voter_numbers[member]
+            size, weight = clusters.voters[voter, PANEL_SIZE], clusters.voters[voter, PANEL_WEIGHT]
+            score = formulas.fused_score(clusters.fusion.rule, best, tally, size, weight)
+            group.scores[member] = formulas.capped(score, best, clusters.fusion.max_score)
+            if tally[_VOTES] < clusters.fusion.min_votes:
                 group.leaders[member] = DROPPED

@@ -1,7 +1,5 @@
 """Orders boxes so that neighbours in the order are alike in place and in size."""
 
-from typing import Any
-
 import numpy as np
 
 from boxmeld.kernels.cpu.arithmetic import bit_length
@@ -9,6 +7,7 @@ from boxmeld.kernels.cpu.lanes import maximum, minimum
 from boxmeld.kernels.cpu.memory import load_row
 from boxmeld.kernels.cpu.sorting import Sorter, sort
 from boxmeld.kernels.cpu.subroutines import helper, inline
+from boxmeld.kernels.formulas import UPRIGHT_BOX, Box
 
 _BITS = 8
 _CELLS = 2**_BITS
@@ -28,7 +27,7 @@ _CURVE = _hilbert_curve()
 
 @helper
 def order_by_place(
-    order: np.ndarray, boxes: np.ndarray, like: Any, run: int, ends: np.ndarray, sorter: Sorter
+    order: np.ndarray, boxes: np.ndarray, like: Box, run: int, ends: np.ndarray, sorter: Sorter
 ) -> None:
     """Fills `order` with row numbers, such that each `run` of them lies close together.
 
@@ -62,8 +61,8 @@ def order_by_place(
 
 
 @inline
-def _centre_and_size(box: Any) -> Any:
-    if len(box) == 4:
+def _centre_and_size(box: Box) -> Box:
+    if len(box) == UPRIGHT_BOX:
         return (box[0] + box[2]) * 0.5, (box[1] + box[3]) * 0.5, box[2] - box[0], box[3] - box[1]
     else:
         c, s = abs(np.cos(box[4])), abs(np.sin(box[4]))
@@ -79,7 +78,7 @@ def _cell(position: float, size: float, fine_bits: int) -> tuple[int, int]:
 
 
 @inline
-def _write_keys(rows: np.ndarray, boxes: np.ndarray, like: Any, run: int, keys: np.ndarray) -> None:
+def _write_keys(rows: np.ndarray, boxes: np.ndarray, like: Box, run: int, keys: np.ndarray) -> None:
     left = top = np.inf
     right = bottom = -np.inf
     for i in range(len(rows)):

@@ -3,7 +3,7 @@
 All live boxes sit in the index. A knock-out tournament between the buckets names the best one.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,7 @@ from boxmeld.kernels.cpu.memory import (
 )
 from boxmeld.kernels.cpu.sorting import Sorter
 from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
+from boxmeld.kernels.formulas import Box, Shape
 from boxmeld.kernels.plan import Decay, Matching
 
 _FLAT_LIMIT = 640  # up to here, decaying every box beats building a tree
@@ -46,7 +47,7 @@ class Contest(NamedTuple):
 
 
 @allocating
-def new_contest(size: int, scores: np.ndarray, decay: Any) -> Contest:
+def new_contest(size: int, scores: np.ndarray, decay: tuple) -> Contest:
     buckets = size // BUCKET + 1
     return Contest(
         aligned(buckets * BUCKET, scores),
@@ -60,7 +61,7 @@ def new_contest(size: int, scores: np.ndarray, decay: Any) -> Contest:
 @helper
 def soften(
     group: Group,
-    like: Any,
+    like: Box,
     matching: Matching,
     contest: Contest,
     min_score: float,
@@ -104,7 +105,7 @@ def _decay(
     index: Index,
     contest: Contest,
     bucket: int,
-    shape: Any,
+    shape: Shape,
     matching: Matching,
     min_score: float,
 ) -> bool:
@@ -129,7 +130,7 @@ def _decay(
 
 
 @inline
-def _remove(index: Index, contest: Contest, bucket: int, slot: int, shape: Any) -> None:
+def _remove(index: Index, contest: Contest, bucket: int, slot: int, shape: Shape) -> None:
     """Fills a slot with the bucket's last box. `index.members` stays in order of arrival."""
     index.sizes[bucket] -= 1
     last = bucket * BUCKET + index.sizes[bucket]

@@ -15,5 +15,5 @@ class Group(NamedTuple):
 
     boxes: np.ndarray
     scores: np.ndarray
-    sources: np.ndarray
+    voter_numbers: np.ndarray
     leaders: np.ndarray

@@ -1,19 +1,22 @@
 """The kernel behind every method: checks rows, splits images into groups, and ranks the output."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from boxmeld.core.faults import NEGATIVE_SCORE, NOT_FINITE
 from boxmeld.kernels.cpu.arithmetic import box_faults, descending_key
-from boxmeld.kernels.cpu.clustering import Ledger, cluster, new_ledger
+from boxmeld.kernels.cpu.clustering import Clusters, cluster, new_clusters
 from boxmeld.kernels.cpu.decaying import Contest, new_contest, soften
 from boxmeld.kernels.cpu.group import DROPPED, Group
-from boxmeld.kernels.cpu.index import new_index
+from boxmeld.kernels.cpu.index import Index, new_index
 from boxmeld.kernels.cpu.lanes import maximum
 from boxmeld.kernels.cpu.memory import as_item, load_row, store_row
 from boxmeld.kernels.cpu.sorting import Sorter, new_sorter, sort
 from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
-from boxmeld.kernels.plan import NEGATIVE_SCORE, NOT_FINITE, Matching
+from boxmeld.kernels.formulas import Box
+from boxmeld.kernels.plan import Matching
+from boxmeld.kernels.voters import WEIGHT
 
 _SAMPLES = 96
 
@@ -25,15 +28,15 @@ class Columns(NamedTuple):
     scores: np.ndarray
     labels: np.ndarray
     image_ids: np.ndarray
-    sources: np.ndarray
-    weights: np.ndarray
+    voter_numbers: np.ndarray
+    voters: np.ndarray  # see `Voters.table`
 
 
 class Output(NamedTuple):
     rows: np.ndarray
     scores: np.ndarray
     boxes: np.ndarray
-    leaders: np.ndarray  # by input row; empty if not wanted
+    leaders: np.ndarray  # by input row; empty without fusion
 
 
 class Image(NamedTuple):
@@ -52,32 +55,29 @@ def order_by_image(image_ids: np.ndarray, rows: np.ndarray) -> None:
 
 
 def merge_images(
-    columns: Any,
+    columns: tuple,
     rows: np.ndarray,
-    leaders: np.ndarray,
-    like: Any,
-    matching: Any,
-    suppression: Any,
-    decay: Any,
-    fusion: Any,
+    output: tuple,
+    like: Box,
+    matching: tuple,
+    suppression: bool | None,
+    decay: tuple | None,
+    fusion: tuple | None,
     limit: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """Merges `rows`, which are in order of image, and returns indices, scores, boxes and faults.
+) -> tuple[int, int]:
+    """Merges `rows`, which are in order of image, into `output`. Returns its length and the faults.
 
     Records come as plain tuples, which Numba takes in faster. Of `suppression`, `decay` and
-    `fusion` two are None, and their branches are never compiled. All memory is allocated here.
+    `fusion` two are None, and their branches are never compiled.
     """
-    given = Columns(*columns)
-    for i in range(len(rows) if len(leaders) else 0):
-        leaders[rows[i]] = -1
-    size = n = start = 0  # the largest image, and the most output
+    given, out = Columns(*columns), Output(*output)
+    for i in range(len(rows) if len(out.leaders) else 0):
+        out.leaders[rows[i]] = -1
+    size = start = 0  # of the largest image
     while start < len(rows):
         length = _end_of_run(given.image_ids, rows, start) - start
         size = length if length > size else size
-        n += length if length < limit else limit
         start += length
-    real = given.scores.dtype
-    out = Output(np.empty(n, np.int64), np.empty(n, real), np.empty((n, len(like)), real), leaders)
     keys = np.empty(2 * size, np.int64)
     search = like, Matching(*matching), new_index(size, given.scores, like), new_sorter(size, keys)
     work = given, rows, _new_image(size, given.scores, like), out, search, limit
@@ -86,12 +86,12 @@ def merge_images(
     if decay is not None:
         count, faults = _merge_each(*work, new_contest(size, given.scores, decay), None, None)
     if fusion is not None:
-        count, faults = _merge_each(*work, None, new_ledger(size, given.weights, fusion), True)
-    return out.rows[:count], out.scores[:count], out.boxes[:count], faults
+        count, faults = _merge_each(*work, None, new_clusters(size, given.voters, fusion), True)
+    return count, faults
 
 
 @allocating
-def _new_image(size: int, scores: np.ndarray, like: Any) -> Image:
+def _new_image(size: int, scores: np.ndarray, like: Box) -> Image:
     numbers = np.empty(6 * size, np.uint32)
     table = Group(
         np.empty((size, len(like)), scores.dtype),
@@ -115,18 +115,18 @@ def _merge_each(
     rows: np.ndarray,
     image: Image,
     out: Output,
-    search: Any,
+    search: tuple[Box, Matching, Index, Sorter],
     limit: int,
     contest: Contest | None,
-    ledger: Ledger | None,
-    clusters: bool | None,
+    clusters: Clusters | None,
+    is_clustering: bool | None,
 ) -> tuple[int, int]:
-    """Soft-NMS with a `contest`; else `clusters`, which is fusion with a `ledger` and else NMS."""
+    """Soft-NMS with a `contest`; else clustering: fusion with `clusters`, and NMS without."""
     like, matching, index, sorter = search
     # Trees are planted while the first half of the keys holds the labels.
     tree_sorter = Sorter(sorter.keys[len(image.rows) :], sorter.packed, sorter.spare, sorter.counts)
     min_score = -np.inf if contest is None else contest.decay.min_score
-    keeps_scores = contest is None and ledger is None
+    keeps_scores = contest is None and clusters is None
     start = count = faults = 0
     while start < len(rows):
         stop = _end_of_run(given.image_ids, rows, start)
@@ -135,7 +135,7 @@ def _merge_each(
         start = stop
 
         # Without fusion a box affects only weaker ones, so the best few may settle the output.
-        wanted = 3 * limit if ledger is None else usable
+        wanted = 3 * limit if clusters is None else usable
         while True:
             floor = maximum(_score_of_rank(image, usable, wanted, sorter), min_score)
             playing = _arrange(image, usable, floor, given.labels, contest is None, sorter)
@@ -146,16 +146,16 @@ def _merge_each(
                 group = Group(
                     image.table.boxes[first:last],
                     image.table.scores[first:last],
-                    image.table.sources[first:last],
+                    image.table.voter_numbers[first:last],
                     image.table.leaders[first:last],
                 )
-                if clusters is not None:
-                    cluster(group, like, matching, ledger, limit, index, tree_sorter)
+                if is_clustering is not None:
+                    cluster(group, like, matching, clusters, limit, index, tree_sorter)
                 if contest is not None:
                     soften(group, like, matching, contest, floor, limit, index, tree_sorter)
                 _note_leaders(image, group, first, out.leaders)
                 first = last
-            survivors = _rank_survivors(image, playing, keeps_scores, ledger is None, sorter)
+            survivors = _rank_survivors(image, playing, keeps_scores, clusters is None, sorter)
             if survivors >= limit or 2 * wanted >= usable:
                 break
             wanted *= 4
@@ -180,16 +180,16 @@ def _end_of_run(keys: np.ndarray, items: np.ndarray, start: int) -> int:
 
 @helper
 def _admit(
-    image: Image, rows: np.ndarray, given: Columns, like: Any, matching: Matching
+    image: Image, rows: np.ndarray, given: Columns, like: Box, matching: Matching
 ) -> tuple[int, int]:
     """Weighs the rows that are finite and have a say. Returns their count and the faults seen."""
-    boxes, scores, _, _, sources, weights = given
+    boxes, scores, _, _, numbers, voters = given
     usable = seen = 0
     for i in range(len(rows)):
         row = rows[i]
         faults = box_faults(load_row(boxes, row, like), matching.largest_coordinate)
         faults |= NOT_FINITE * (not abs(scores[row]) < np.inf) | NEGATIVE_SCORE * (scores[row] < 0)
-        weight = weights[sources[row] if len(sources) else 0]
+        weight = voters[numbers[row] if len(numbers) else 0, WEIGHT]
         image.rows[usable], image.scores[usable] = row, scores[row] * weight
         usable += (faults & NOT_FINITE == 0) & (weight > 0)
         seen |= NOT_FINITE if faults & NOT_FINITE else faults
@@ -231,19 +231,19 @@ def _arrange(
 
 
 @helper
-def _gather(image: Image, playing: int, given: Columns, like: Any) -> None:
-    table, boxes, sources = image.table, given.boxes, given.sources
+def _gather(image: Image, playing: int, given: Columns, like: Box) -> None:
+    table, boxes, numbers = image.table, given.boxes, given.voter_numbers
     for place in range(playing):
         number = image.order[place]
         row = image.rows[number]
         image.places[number], table.scores[place] = place, image.scores[number]
-        table.sources[place] = sources[row] if len(sources) else 0
+        table.voter_numbers[place] = numbers[row] if len(numbers) else 0
         store_row(table.boxes, place, load_row(boxes, row, like))
 
 
 @inline
 def _note_leaders(image: Image, group: Group, first: int, leaders: np.ndarray) -> None:
-    """Reports each row's leader if asked to, and marks all but the leaders as dropped."""
+    """Reports each row's leader if there is fusion, and marks all but the leaders as dropped."""
     for member in range(len(group.leaders)):
         leader = group.leaders[member]
         if len(leaders) and leader != DROPPED:

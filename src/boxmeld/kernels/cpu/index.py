@@ -5,7 +5,7 @@ enters it only if the method inserts it. The tree is a heap with `WIDTH` childre
 one vector operation tests them all. A small group is a single bucket, with no tree.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from boxmeld.kernels.cpu.memory import (
 )
 from boxmeld.kernels.cpu.sorting import Sorter
 from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
+from boxmeld.kernels.formulas import UPRIGHT_SHAPE, Box, Shape
 
 BUCKET = 128
 _NOWHERE = (np.inf, np.inf, -np.inf, -np.inf)
@@ -39,7 +40,7 @@ class Index(NamedTuple):
 
 
 @allocating
-def new_index(size: int, boxes: np.ndarray, like: Any) -> Index:
+def new_index(size: int, boxes: np.ndarray, like: Box) -> Index:
     buckets = size // BUCKET + 1
     columns = len(formulas.shape_of(like, 1.0))
     slots = buckets * BUCKET
@@ -63,7 +64,7 @@ def _count_branches(buckets: int) -> int:
 
 
 @inline
-def reset(index: Index, boxes: np.ndarray, like: Any, flat_limit: int, sorter: Sorter) -> int:
+def reset(index: Index, boxes: np.ndarray, like: Box, flat_limit: int, sorter: Sorter) -> int:
     """Empties the index, finds homes for `boxes`, and returns the number of buckets."""
     if len(boxes) > flat_limit:
         return _plant_tree(index, boxes, like, sorter)
@@ -74,7 +75,7 @@ def reset(index: Index, boxes: np.ndarray, like: Any, flat_limit: int, sorter: S
 
 
 @helper
-def _plant_tree(index: Index, boxes: np.ndarray, like: Any, sorter: Sorter) -> int:
+def _plant_tree(index: Index, boxes: np.ndarray, like: Box, sorter: Sorter) -> int:
     order = index.members[: len(boxes)]
     order_by_place(order, boxes, like, BUCKET, index.slots, sorter)
     for place in range(len(order)):
@@ -88,7 +89,7 @@ def _plant_tree(index: Index, boxes: np.ndarray, like: Any, sorter: Sorter) -> i
 
 
 @inline
-def insert(index: Index, buckets: int, member: int, shape: Any) -> int:
+def insert(index: Index, buckets: int, member: int, shape: Shape) -> int:
     """Adds a member to its home bucket, and returns its slot."""
     bucket = index.homes[member]
     slot = bucket * BUCKET + index.sizes[bucket]
@@ -104,7 +105,7 @@ def insert(index: Index, buckets: int, member: int, shape: Any) -> int:
 
 
 @inline
-def update(index: Index, buckets: int, member: int, shape: Any) -> None:
+def update(index: Index, buckets: int, member: int, shape: Shape) -> None:
     """Sets an inserted member's shape, and widens the envelopes above it."""
     store_slot(index.shapes, index.slots[member], shape)
     node = _count_branches(buckets) + index.homes[member]
@@ -117,7 +118,7 @@ def update(index: Index, buckets: int, member: int, shape: Any) -> None:
 
 
 @inline
-def buckets_near(index: Index, buckets: int, shape: Any, least_area: float) -> int:
+def buckets_near(index: Index, buckets: int, shape: Shape, least_area: float) -> int:
     """Lists in `index.found`, and counts, the buckets that share over `least_area` with a shape."""
     branches, queue = _count_branches(buckets), index.found
     queue[0] = 0
@@ -137,15 +138,15 @@ def buckets_near(index: Index, buckets: int, shape: Any, least_area: float) -> i
 
 
 @inline
-def is_out_of_reach(shapes: Any, shape: Any, least_area: float) -> bool:
+def is_out_of_reach(shapes: Shape, shape: Shape, least_area: float) -> bool:
     """Whether a block can be passed over. Only rotated overlaps cost enough to ask first."""
-    return len(shape) > 5 and not bits_of(
+    return len(shape) != UPRIGHT_SHAPE and not bits_of(
         formulas.envelope_intersection(shapes, shape) > least_area
     )
 
 
 @inline
-def prefetch_home(index: Index, member: int, shape: Any) -> None:
+def prefetch_home(index: Index, member: int, shape: Shape) -> None:
     """Boxes come in order of score, so in a large group each visit would miss the cache."""
     start = index.homes[member] * BUCKET
     size = index.sizes[index.homes[member]]

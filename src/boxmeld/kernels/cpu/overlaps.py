@@ -1,7 +1,5 @@
 """Overlap kernels. Each returns the faults it saw, and may write `WIDTH` numbers past its end."""
 
-from typing import Any
-
 import numpy as np
 
 from boxmeld.kernels.cpu.arithmetic import box_faults, formulas, lowest_bit
@@ -17,19 +15,20 @@ from boxmeld.kernels.cpu.memory import (
     store_slot,
 )
 from boxmeld.kernels.cpu.subroutines import helper, inline
+from boxmeld.kernels.formulas import UPRIGHT_BOX, Box, Shape
 
 _CHUNK = 256
 
 
 def overlap_matrix(
-    boxes1: np.ndarray, boxes2: np.ndarray, out: np.ndarray, like: Any, kind: int, largest: float
+    boxes1: np.ndarray, boxes2: np.ndarray, out: np.ndarray, like: Box, kind: int, largest: float
 ) -> int:
     """(B, N, k) with (B, M, k), into the flat `out`."""
     batch, n, m = len(boxes1), boxes1.shape[1], boxes2.shape[1]
     shape = formulas.shape_of(like, 1.0)
     table1, slants1 = aligned((n + WIDTH) * len(shape), boxes1), aligned(n + WIDTH, boxes1)
     table2, slants2 = aligned((m + WIDTH) * len(shape), boxes1), aligned(m + WIDTH, boxes1)
-    is_sparse = len(like) == 5 and (kind == formulas.IOU or kind == formulas.IOS)
+    is_sparse = len(like) != UPRIGHT_BOX and (kind == formulas.IOU or kind == formulas.IOS)
     touching = aligned((m + WIDTH) * len(shape) * is_sparse, boxes1), np.empty(m, np.int64)
     faults = 0
     for item in range(batch):
@@ -48,7 +47,13 @@ def overlap_matrix(
 
 @inline
 def _sparse_row(
-    a: Any, table: np.ndarray, m: int, kind: int, out: np.ndarray, near: np.ndarray, at: np.ndarray
+    a: Shape,
+    table: np.ndarray,
+    m: int,
+    kind: int,
+    out: np.ndarray,
+    near: np.ndarray,
+    at: np.ndarray,
 ) -> None:
     """Polygons are dear and few touch, so those that may are packed into `near` first."""
     count = 0
@@ -66,7 +71,7 @@ def _sparse_row(
 
 
 def overlap_pairs(
-    boxes1: np.ndarray, boxes2: np.ndarray, out: np.ndarray, like: Any, kind: int, largest: float
+    boxes1: np.ndarray, boxes2: np.ndarray, out: np.ndarray, like: Box, kind: int, largest: float
 ) -> int:
     """(N, k) with (N, k), into `out`."""
     shape = formulas.shape_of(like, 1.0)
@@ -86,7 +91,7 @@ def overlap_pairs(
 
 @helper
 def _tabulate(
-    boxes: np.ndarray, like: Any, kind: int, largest: float, table: np.ndarray, slants: np.ndarray
+    boxes: np.ndarray, like: Box, kind: int, largest: float, table: np.ndarray, slants: np.ndarray
 ) -> int:
     faults = 0
     for slot in range((len(boxes) + WIDTH - 1) & -WIDTH):  # the last box pads its block

@@ -10,55 +10,61 @@ from boxmeld.kernels.cpu.subroutines import helper
 _STRIDE = 4 * WIDTH
 
 
-def scan(scores: np.ndarray, threshold: float) -> np.ndarray:
-    hits = np.empty(len(scores), np.int64)
-    return hits[: _scan(scores, np.float32(threshold), hits)]
+def scan(scores: np.ndarray, threshold: float, hits: np.ndarray) -> int:
+    """Lists in `hits`, and counts, the positions of scores over the threshold."""
+    return _scan(scores, np.float32(threshold), hits)
 
 
 def scan_head(
-    head: np.ndarray, classes: int, threshold: float, multi_label: bool, to_corners: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Boxes, scores, labels and anchors from a (4 + classes + extra, anchors) head, by anchor.
+    head: np.ndarray, classes: int, threshold: float, multi_label: bool, work: np.ndarray
+) -> tuple[int, int]:
+    """Counts the hits in a (4 + classes + extra, anchors) head, and the rows that they will make.
 
-    With `to_corners`, boxes go from cxcywh to xyxy.
+    `work` gets each anchor's first row, and after those the hits. It needs room for every score.
     """
     size = head.shape[1]
-    dense = head.reshape(-1)[4 * size : (4 + classes) * size]
-    hits = np.empty(len(dense), np.int64)
-    hits = hits[: _scan(dense, np.float32(threshold), hits)]
+    places, hits = work[:size], work[size:]
+    found = _scan(head.reshape(-1)[4 * size : (4 + classes) * size], np.float32(threshold), hits)
 
     # The hits come class by class; a counting sort puts them in order of anchor.
-    places = np.empty(size, np.int64)
     for anchor in range(size):
         places[anchor] = 0
     start = count = 0
-    for i in range(len(hits)):
+    for i in range(found):
         while hits[i] >= start + size:
             start += size
         places[hits[i] - start] += multi_label or places[hits[i] - start] == 0
     for anchor in range(size):
         places[anchor], count = count, count + places[anchor]
+    return found, count
 
-    boxes, scores = np.empty((count, 4), np.float32), np.empty(count, np.float32)
-    labels, anchors = np.empty(count, np.int64), np.empty(count, np.int64)
-    for row in range(count):
+
+def gather_head(
+    head: np.ndarray, work: np.ndarray, found: int, multi_label: bool, to_corners: bool, out: tuple
+) -> None:
+    """After `scan_head`, fills `out` with boxes, scores, labels and anchors, by anchor.
+
+    With `to_corners`, boxes go from cxcywh to xyxy.
+    """
+    size, (boxes, scores, labels, anchors) = head.shape[1], out
+    places, hits = work[:size], work[size:]
+    for row in range(len(scores)):
         scores[row] = -np.inf
     label = 0
-    for i in range(len(hits)):
+    for i in range(found):
         while hits[i] >= (label + 1) * size:
             label += 1
-        anchor, score = hits[i] - label * size, dense[hits[i]]
-        row = places[anchor]
+        anchor = hits[i] - label * size
+        row, score = places[anchor], head[4 + label, anchor]
         places[anchor] += multi_label
         if score > scores[row] or score != score:
             scores[row], labels[row], anchors[row] = score, label, anchor
-    for row in range(count):
+    for row in range(len(scores)):
         for axis in range(2):
             centre, side = head[axis, anchors[row]], head[axis + 2, anchors[row]]
             reach = side * np.float32(0.5)
             boxes[row, axis] = centre - reach if to_corners else centre
             boxes[row, axis + 2] = centre + reach if to_corners else side
-    return boxes, scores, labels, anchors
 
 
 @helper

@@ -16,6 +16,8 @@ from numba.core.registry import cpu_target
 from numba.core.typing import Signature
 from numba.extending import lower_builtin, type_callable
 
+from boxmeld.kernels.cpu import interrupts
+
 
 class _LinkOnlyLibrary(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
@@ -31,6 +33,7 @@ class _LinkOnlyLibrary(JITCodeLibrary):
 def _subroutine(function: Callable[..., Any], nrt: bool, forceinline: bool) -> Callable[..., Any]:
     @cache
     def compile_for(*kinds: Any) -> Any:
+        interrupts.deliver()
         flags = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.error_model, flags.nrt, flags.forceinline = "numpy", nrt, forceinline

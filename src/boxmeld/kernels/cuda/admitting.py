@@ -3,48 +3,52 @@
 import triton
 import triton.language as tl
 
-from boxmeld.kernels import plan
-from boxmeld.kernels.cuda.arithmetic import Tensor, formulas
+from boxmeld.kernels.cuda.arithmetic import Int, Pointer, formulas
 from boxmeld.kernels.cuda.memory import (
     DROPPED,
     MIN_SCORE,
+    NEGATIVE_SCORE,
     NOT_FINITE,
     REACH,
-    WEIGHTS,
+    VOTER,
     load_checked,
     report,
     store_tuple,
 )
 
-NEGATIVE_SCORE = tl.constexpr(plan.NEGATIVE_SCORE)
 
-
-@triton.jit(do_not_specialize=["boxes", "scores", "sources", "n"])
+@triton.jit(do_not_specialize=["boxes_ptr", "scores_ptr", "numbers_ptr", "n"])
 def admit(
-    boxes: Tensor,
-    scores: Tensor,
-    sources: Tensor,
-    settings: Tensor,
-    table: Tensor,
-    faults: Tensor,
-    n: Tensor,
+    boxes_ptr: Pointer,
+    scores_ptr: Pointer,
+    numbers_ptr: Pointer,
+    voters_ptr: Pointer,
+    settings_ptr: Pointer,
+    table_ptr: Pointer,
+    faults_ptr: Pointer,
+    n: Int,
     COLUMNS: tl.constexpr,
     LARGEST: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Fills `table` with each row's weighted score, or DROPPED, and then its shape."""
+    """Fills `table` with each row's weighted score, or DROPPED, and then its shape.
+
+    `numbers` holds each row's voter, or is None where all have the first.
+    """
     rows = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = rows < n
-    box, is_usable = load_checked(boxes, rows, inside, faults, COLUMNS, LARGEST)
-    score = tl.load(scores + rows, inside, other=0.0)
+    box, is_usable = load_checked(boxes_ptr, rows, inside, faults_ptr, COLUMNS, LARGEST)
+    score = tl.load(scores_ptr + rows, inside, other=0.0)
     is_finite = tl.abs(score) < float("inf")
-    report(faults, NOT_FINITE, ~is_finite)
+    report(faults_ptr, NOT_FINITE, ~is_finite)
     is_usable = is_usable & is_finite
-    report(faults, NEGATIVE_SCORE, is_usable & (score < 0))
+    report(faults_ptr, NEGATIVE_SCORE, is_usable & (score < 0))
 
-    source = tl.zeros_like(rows) if sources is None else tl.load(sources + rows, inside, other=0)
-    weight = tl.load(settings + WEIGHTS + source)
+    voter = (
+        tl.zeros_like(rows) if numbers_ptr is None else tl.load(numbers_ptr + rows, inside, other=0)
+    )
+    weight = tl.load(voters_ptr + voter * VOTER).to(score.dtype)
     score = tl.where(is_usable, score, 0.0) * weight + 0.0  # the sum turns -0 into 0
-    is_in_play = is_usable & (weight > 0) & (score >= tl.load(settings + MIN_SCORE))
-    shape = formulas.shape_of(box, tl.load(settings + REACH))
-    store_tuple(table + rows, n, inside, (tl.where(is_in_play, score, DROPPED),) + shape)
+    is_in_play = is_usable & (weight > 0) & (score >= tl.load(settings_ptr + MIN_SCORE))
+    shape = formulas.shape_of(box, tl.load(settings_ptr + REACH))
+    store_tuple(table_ptr + rows, n, inside, (tl.where(is_in_play, score, DROPPED),) + shape)

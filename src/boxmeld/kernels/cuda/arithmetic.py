@@ -13,17 +13,19 @@ IS_INTERPRETED = triton.knobs.runtime.interpret
 device_function: Any = (lambda function: function) if IS_INTERPRETED else triton.jit
 
 # Triton evaluates annotations as kernel code, where only its own types are allowed.
-Tensor: TypeAlias = tl.tensor
+Pointer: TypeAlias = tl.tensor
+Int: TypeAlias = tl.tensor
+Block: TypeAlias = tl.tensor  # a value in each lane, or a tuple of such
 
 
 @device_function
-def divide(a: Tensor, b: Tensor) -> Tensor:
+def divide(a: Block, b: Block) -> Block:
     """IEEE division, as on the CPU. Triton's `/` is approximate in float32."""
     return tl.div_rn(a, b) if a.dtype == tl.float32 else a / b
 
 
 @device_function
-def atan2(y: Tensor, x: Tensor) -> Tensor:
+def atan2(y: Block, x: Block) -> Block:
     """For x, y >= 0. Each step cubes the error; the interpreter has no libdevice to ask."""
     angle = divide(y, x + y) * 1.5707963267948966
     for _ in tl.static_range(2):
@@ -42,7 +44,7 @@ _BUILTINS = ("cos", "exp", "floor", "maximum", "minimum", "sin", "sqrt", "where"
 formulas = bind_formulas(
     {
         **{name: _builtin(name) for name in _BUILTINS},
-        **dict.fromkeys(("Any", "Box", "Code", "Real", "Shape"), Tensor),
+        **dict.fromkeys(("Box", "Code", "Flag", "Real", "Reals", "Shape"), Block),
         "atan2": atan2,
         "divide": divide,
     },

@@ -3,18 +3,18 @@
 import triton
 import triton.language as tl
 
-from boxmeld.kernels.cuda.arithmetic import Tensor, device_function, formulas
+from boxmeld.kernels.cuda.arithmetic import Block, Int, Pointer, device_function, formulas
 from boxmeld.kernels.cuda.memory import load_checked
 
 
-@triton.jit(do_not_specialize=["boxes1", "boxes2", "n", "m"])
+@triton.jit(do_not_specialize=["boxes1_ptr", "boxes2_ptr", "n", "m"])
 def overlap_matrix(
-    boxes1: Tensor,
-    boxes2: Tensor,
-    out: Tensor,
-    faults: Tensor,
-    n: Tensor,
-    m: Tensor,
+    boxes1_ptr: Pointer,
+    boxes2_ptr: Pointer,
+    out_ptr: Pointer,
+    faults_ptr: Pointer,
+    n: Int,
+    m: Int,
     OVERLAP: tl.constexpr,
     COLUMNS: tl.constexpr,
     LARGEST: tl.constexpr,
@@ -25,31 +25,31 @@ def overlap_matrix(
     item = (tile // across // down).to(tl.int64)
     i = (tile // across % down * BLOCK + tl.arange(0, BLOCK))[:, None]
     j = (tile % across * BLOCK + tl.arange(0, BLOCK))[None, :]
-    a, _ = load_checked(boxes1, item * n + i, i < n, faults, COLUMNS, LARGEST)
-    b, _ = load_checked(boxes2, item * m + j, j < m, faults, COLUMNS, LARGEST)
-    tl.store(out + (item * n + i) * m + j, _overlap(a, b, OVERLAP), (i < n) & (j < m))
+    a, _ = load_checked(boxes1_ptr, item * n + i, i < n, faults_ptr, COLUMNS, LARGEST)
+    b, _ = load_checked(boxes2_ptr, item * m + j, j < m, faults_ptr, COLUMNS, LARGEST)
+    tl.store(out_ptr + (item * n + i) * m + j, _overlap(a, b, OVERLAP), (i < n) & (j < m))
 
 
-@triton.jit(do_not_specialize=["boxes1", "boxes2", "n"])
+@triton.jit(do_not_specialize=["boxes1_ptr", "boxes2_ptr", "n"])
 def overlap_pairs(
-    boxes1: Tensor,
-    boxes2: Tensor,
-    out: Tensor,
-    faults: Tensor,
-    n: Tensor,
+    boxes1_ptr: Pointer,
+    boxes2_ptr: Pointer,
+    out_ptr: Pointer,
+    faults_ptr: Pointer,
+    n: Int,
     OVERLAP: tl.constexpr,
     COLUMNS: tl.constexpr,
     LARGEST: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     rows = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    a, _ = load_checked(boxes1, rows, rows < n, faults, COLUMNS, LARGEST)
-    b, _ = load_checked(boxes2, rows, rows < n, faults, COLUMNS, LARGEST)
-    tl.store(out + rows, _overlap(a, b, OVERLAP), rows < n)
+    a, _ = load_checked(boxes1_ptr, rows, rows < n, faults_ptr, COLUMNS, LARGEST)
+    b, _ = load_checked(boxes2_ptr, rows, rows < n, faults_ptr, COLUMNS, LARGEST)
+    tl.store(out_ptr + rows, _overlap(a, b, OVERLAP), rows < n)
 
 
 @device_function
-def _overlap(box1: Tensor, box2: Tensor, OVERLAP: tl.constexpr) -> Tensor:
+def _overlap(box1: Block, box2: Block, OVERLAP: tl.constexpr) -> Block:
     a, b = formulas.shape_of(box1, 1.0), formulas.shape_of(box2, 1.0)
     gap = formulas.slant(b) - formulas.slant(a) if OVERLAP == formulas.CIOU else 0.0
     return formulas.any_overlap(OVERLAP, b, a, gap)

@@ -1,0 +1,10 @@
+"""`attach`, and what an adapter is built from.
+
+An adapter is a module, listed in the entry-point group "boxmeld.adapters" under the name of the
+package that its models' classes come from. It offers what `Adapter` describes.
+"""
+
+from boxmeld.adapting.postprocessor import Postprocessor
+from boxmeld.adapting.protocol import Adapter, Detector, Handle, attach
+
+__all__ = ["Adapter", "Detector", "Handle", "Postprocessor", "attach"]

@@ -1,0 +1,80 @@
+"""What an adapter offers, and how `attach` and `Ensemble` find it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib.metadata import entry_points
+from typing import Any, Protocol
+
+import numpy as np
+
+from boxmeld.core.detections import Detections
+from boxmeld.core.errors import InputTypeError
+from boxmeld.fusion.method import Method, MethodLike, single_source
+
+
+class Handle:
+    """Undoes an `attach`, through `remove()` or at the end of a `with` block."""
+
+    def __init__(self, undo: Callable[[], None]) -> None:
+        self._undo: Callable[[], None] | None = undo
+
+    def remove(self) -> None:
+        """Does nothing a second time, or once a later `attach` has replaced this one."""
+        undo, self._undo = self._undo, None
+        if undo is not None:
+            undo()
+
+    def __enter__(self) -> "Handle":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+class Detector(Protocol):
+    """A model as a source for `Ensemble`. Calling it leaves the model as it was.
+
+    It may have a dict `kernels`, with the keywords of `warm_up` that fit its boxes.
+    """
+
+    class_names: Mapping[int, str] | None  # by label; None or mere numbers if the model has none
+
+    def __call__(
+        self, images: Sequence[np.ndarray], scale: float, min_score: float
+    ) -> list[Detections]:
+        """Candidates over `min_score`, from before NMS if possible, in each image's pixels.
+
+        Images are (H, W, 3) uint8 RGB. `scale` multiplies the model's own input size.
+        """
+
+
+class Adapter(Protocol):
+    def attach(self, model: object, method: Method, **options: Any) -> Handle:
+        """Makes `method` the model's post-processing, or raises an error that says why not."""
+
+    def detector(self, model: object) -> Detector: ...
+
+
+def attach(model: object, method: MethodLike, **options: Any) -> Handle:
+    """Replaces NMS in one Ultralytics, torchvision or MMDetection model with `method`.
+
+    It compiles the kernels now, so that the first frame does not wait for them. A second `attach`
+    replaces the first. `options` go to the framework's adapter.
+    """
+    adapter = adapter_for(model)
+    if adapter is None:
+        names = ", ".join(sorted(entry_points(group="boxmeld.adapters").names))
+        raise InputTypeError(
+            f"boxmeld has adapters for models of {names}, but this is a "
+            f"{type(model).__module__}.{type(model).__qualname__}. If it wraps, scripts or "
+            "compiles such a model, attach to the plain model inside"
+        )
+    return adapter.attach(model, single_source(method), **options)
+
+
+def adapter_for(model: object) -> Adapter | None:
+    """Imports the adapter of the first package, among the model's classes, that has one."""
+    adapters = entry_points(group="boxmeld.adapters")
+    for kind in type(model).__mro__:
+        if (package := kind.__module__.partition(".")[0]) in adapters.names:
+            return adapters[package].load()
+    return None

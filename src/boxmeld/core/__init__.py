@@ -1,0 +1,1 @@
+"""The table of boxes, its geometries, and the checks on what users pass in."""

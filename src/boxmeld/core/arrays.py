@@ -1,0 +1,164 @@
+"""Every branch between NumPy and torch. torch is imported only when a tensor is asked for."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+import numpy as np
+
+from boxmeld.core.errors import InputError, InputTypeError, needs_package
+from boxmeld.core.types import Array, ArrayLike, Integers, Scores
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FLOAT32, FLOAT64, INT64 = np.dtype("float32"), np.dtype("float64"), np.dtype("int64")
+
+
+def import_torch() -> ModuleType:
+    if (torch := sys.modules.get("torch")) is not None:
+        return torch
+    with needs_package("torch", purpose="a tensor"):
+        return import_module("torch")
+
+
+def is_tensor(values: object) -> TypeGuard["Tensor"]:
+    if type(values) is np.ndarray:
+        return False
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(values, torch.Tensor)
+
+
+def as_array(name: str, values: ArrayLike) -> Array:
+    """`values` as a column (see `types`) in their own type, sharing memory where possible."""
+    if type(values) is np.ndarray:
+        return values
+    if is_tensor(values):
+        if not values.is_cpu:
+            return values.detach()
+        try:
+            return values.numpy()
+        except (RuntimeError, TypeError):  # it has gradients, or a type that NumPy lacks
+            is_bfloat = values.dtype is import_torch().bfloat16
+            return (values.float() if is_bfloat else values).numpy(force=True)
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} has rows of unequal length") from error
+
+
+def as_tensor(array: Any) -> "Tensor":
+    return import_torch().from_numpy(array) if isinstance(array, np.ndarray) else array
+
+
+def on_host(array: Array) -> np.ndarray:
+    if isinstance(array, np.ndarray):
+        return array
+    return np.asarray(as_array("array", as_tensor(array).cpu()))
+
+
+def library_of(array: Array) -> ModuleType:
+    """`numpy` or `torch`, for the functions that the two spell alike."""
+    return np if isinstance(array, np.ndarray) else import_torch()
+
+
+def device_of(array: Array) -> str:
+    return "cpu" if isinstance(array, np.ndarray) else str(as_tensor(array).device)
+
+
+def placed(array: Array, beside: Array) -> Array:
+    """`array` as the same kind as `beside`, on its device."""
+    if isinstance(beside, np.ndarray):
+        return on_host(array)
+    return as_tensor(array).to(as_tensor(beside).device)
+
+
+def cast(name: str, array: Array, dtype: np.dtype, beside: Array) -> Array:
+    """`array` as a contiguous column of `dtype`, on the device of `beside`."""
+    if not isinstance(array, np.ndarray):
+        if not isinstance(beside, np.ndarray):
+            kind = getattr(import_torch(), dtype.name)
+            return as_tensor(array).to(as_tensor(beside).device, kind).contiguous()
+        array = on_host(array)
+    if array.dtype is not dtype or not array.flags.carray:
+        if array.dtype.kind not in "fiub":
+            raise InputTypeError(f"{name} must hold real numbers, not {array.dtype}")
+        array = array.astype(dtype, order="C")
+    return array if isinstance(beside, np.ndarray) else placed(array, beside)
+
+
+def like(values: Array, reals: Array) -> Array:
+    """`values` in the floating-point type of `reals`, on their device."""
+    return cast("values", values, FLOAT64 if reals.itemsize == 8 else FLOAT32, reals)
+
+
+def is_floating(array: Array) -> bool:
+    if isinstance(array, np.ndarray):
+        return array.dtype.kind == "f"
+    return as_tensor(array).is_floating_point()
+
+
+def join(arrays: Sequence[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else library_of(arrays[0]).concatenate(arrays)
+
+
+def side_by_side(*tables: Array) -> Array:
+    """The columns of (N, k) tables, in the type of the first."""
+    if isinstance(tables[0], np.ndarray):
+        return np.concatenate(tables, 1, dtype=tables[0].dtype)
+    return import_torch().cat(tables, 1).to(tables[0].dtype)
+
+
+def filled(length: int, value: int, beside: Array) -> Integers:
+    if isinstance(beside, np.ndarray):
+        return np.full(length, value, INT64)
+    return import_torch().full((length,), value, device=as_tensor(beside).device)
+
+
+def row_numbers(beside: Array) -> Integers:
+    if isinstance(beside, np.ndarray):
+        return np.arange(len(beside), dtype=INT64)
+    return import_torch().arange(len(beside), device=as_tensor(beside).device)
+
+
+def part_numbers(lengths: Sequence[int], beside: Array) -> Integers:
+    """For each row of joined parts of these lengths, the number of the part it came from."""
+    if isinstance(beside, np.ndarray):
+        return np.arange(len(lengths), dtype=INT64).repeat(lengths)
+    return join([filled(length, part, beside) for part, length in enumerate(lengths)])
+
+
+def extremes(values: Integers) -> tuple[int, int]:
+    """The lowest and the highest of some integers, or zeros if there are none."""
+    if len(values) == 0:
+        return 0, 0
+    if isinstance(values, np.ndarray):
+        return int(values.min()), int(values.max())
+    low, high = import_torch().stack(as_tensor(values).aminmax()).tolist()
+    return low, high
+
+
+def places_in_group(groups: Integers) -> Integers:
+    """Each row's number within its group. Groups must be in order."""
+    return row_numbers(groups) - library_of(groups).searchsorted(groups, groups)
+
+
+def best_first(scores: Scores, limit: int, groups: Integers | None) -> Integers:
+    """The rows of each group's `limit` best scores: by group, then by descending score."""
+    if isinstance(scores, np.ndarray):
+        order: Array = np.lexsort((-scores,) if groups is None else (-scores, groups))
+    else:
+        order = as_tensor(scores).argsort(descending=True, stable=True)
+        order = order if groups is None else order[groups[order].argsort(stable=True)]
+    return order[:limit] if groups is None else order[places_in_group(groups[order]) < limit]
+
+
+def thread_count() -> int:
+    """torch's setting if it is loaded, else OMP_NUM_THREADS, else the number of cores."""
+    if (torch := sys.modules.get("torch")) is not None:
+        return torch.get_num_threads()
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    return int(setting) if setting.isdecimal() else os.cpu_count() or 1

@@ -1,0 +1,82 @@
+"""The per-box columns that boxmeld only carries: any array or tensor with a row for each box."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from boxmeld.core import arrays
+from boxmeld.core.errors import InputError, InputTypeError
+from boxmeld.core.types import Array, ArrayLike, Boxes, Integers
+
+Fields = Mapping[str, Array]
+
+
+def checked(fields: Mapping[str, ArrayLike], boxes: Boxes, as_tensors: bool) -> Fields:
+    """Arrays and tensors stay as they are. A list of numbers becomes what the boxes are."""
+    if not isinstance(fields, Mapping) or not all(isinstance(name, str) for name in fields):
+        raise InputTypeError("fields must be a dict from names to columns")
+    columns = {}
+    for name, values in fields.items():
+        if isinstance(values, np.ndarray) or arrays.is_tensor(values):
+            column: Array = values
+        else:
+            column = _from_list(values)
+            if as_tensors and is_numeric(column):
+                column = arrays.as_tensor(arrays.placed(column, boxes))
+        if column.shape[:1] != boxes.shape[:1]:
+            raise InputError(
+                f"field {name!r} must have a row for each of the {len(boxes)} boxes, "
+                f"but its shape is {tuple(column.shape)}"
+            )
+        columns[name] = column
+    return columns
+
+
+def _from_list(values: Any) -> np.ndarray:
+    """Numbers if all rows are numbers of one shape. Anything else is kept, object for object."""
+    try:
+        if is_numeric(column := np.asarray(values)) or column.ndim == 0:
+            return column
+    except (ValueError, TypeError, RuntimeError):  # ragged rows, or tensors off the host
+        pass
+    return as_objects(values)
+
+
+def as_objects(values: Sequence[object]) -> np.ndarray:
+    return np.fromiter(values, object, len(values))
+
+
+def is_numeric(column: Array) -> bool:
+    return not isinstance(column, np.ndarray) or column.dtype.kind in "fiub"
+
+
+def take(fields: Fields, rows: Integers | slice) -> Fields:
+    if isinstance(rows, slice):
+        return {name: column[rows] for name, column in fields.items()}
+    return {name: column[arrays.placed(rows, column)] for name, column in fields.items()}
+
+
+def join(parts: Sequence[Fields]) -> Fields:
+    names = dict.fromkeys(name for part in parts for name in part)
+    for name in names:
+        if not all(name in part for part in parts):
+            raise InputError(
+                f"only some sources have {name!r}, so some boxes would lack it: "
+                "sources with boxes need the same fields"
+            )
+    return {name: _join(name, [part[name] for part in parts]) for name in names}
+
+
+def _join(name: str, columns: list[Array]) -> Array:
+    kinds = {(is_numeric(column), tuple(column.shape[1:])) for column in columns}
+    if len(kinds) > 1:
+        shown = " and ".join(dict.fromkeys(f"{c.dtype} {tuple(c.shape[1:])}" for c in columns))
+        raise InputError(f"cannot join the rows of field {name!r}, which are {shown}")
+    first = next(filter(arrays.is_tensor, columns), columns[0])
+    return arrays.join([arrays.placed(column, first) for column in columns])
+
+
+def moved(fields: Fields, move: Callable[[Array], Array]) -> Fields:
+    """Text and other objects stay on the host."""
+    return {name: move(column) if is_numeric(column) else column for name, column in fields.items()}

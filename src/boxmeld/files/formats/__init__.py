@@ -1,0 +1,1 @@
+"""Readers and writers. `reading` and `writing` pick among them."""

@@ -1,0 +1,115 @@
+"""Tells from a txt file's lines which of the common layouts it has."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from boxmeld.core.errors import InputError, option
+from boxmeld.files.dataset import shapes
+from boxmeld.files.dataset.shapes import CORNERS, CXCYWH, XYWH
+from boxmeld.files.formats import cells
+from boxmeld.files.formats.column_names import IGNORED, POLYGON, REST
+from boxmeld.files.formats.rows import Locator, refuse_first
+
+UPRIGHT, ROTATED = ("label", *CXCYWH), ("label", *CORNERS)
+SCORE_LAST = (*UPRIGHT, "score")
+
+_YOLO = [box + tail for box in (UPRIGHT, ROTATED) for tail in ((), ("score",), ("score", "track"))]
+_DOTA = [(*CORNERS, "label"), (*CORNERS, "label", "difficult"), ("image", "score", *CORNERS)]
+_MOT = [("image", "track", *XYWH, "score", *[IGNORED] * rest) for rest in (0, 3)]
+_MOT_LABELS = ("image", "track", *XYWH, "counts", "label", "visibility")
+_COCO_POSE = 5 + 17 * 3
+
+
+def advice(path: Path) -> str:
+    example = option("fields", "label score x1 y1 x2 y2", file=str(path))
+    return f"give the order, such as {example}, with _ to skip one value and ... for all the rest"
+
+
+def fields_of(
+    path: Path, words: pl.Series, given: Sequence[str] | None, is_sequence: bool, where: Locator
+) -> tuple[str, ...]:
+    """`is_sequence` says that this is one file with commas, whose lines start with their frame."""
+    if given is not None:
+        has_frames = is_sequence and given[0] == IGNORED and "image" not in given
+        return ("image", *given[1:]) if has_frames else tuple(given)
+    if len(words) == 0:
+        return UPRIGHT
+    first, counts = words[0].cast(pl.Float64, strict=False), words.list.len()
+    if is_sequence:
+        known = [*_MOT, _MOT_LABELS]
+    elif path.name.startswith("Task1_") or (first[:1].null_count() and len(first) == 10):
+        known = _DOTA[2:]
+    elif first[8:9].null_count():
+        known = _DOTA[:2]
+    elif _has_keypoints(words):
+        has_score = (len(first) - len(UPRIGHT)) % 3 == 1
+        return (*UPRIGHT, *[IGNORED] * (len(first) - 6), "score") if has_score else (*UPRIGHT, REST)
+    elif _has_polygons(counts.to_numpy()):
+        return "label", POLYGON
+    else:
+        known = _YOLO
+    if (fields := next((own for own in known if len(own) == len(first)), None)) is None:
+        polygon = option("fields", "label polygon", file=str(path))
+        other = f"; for polygons give {polygon}" if len(first) > len(_YOLO[-1]) else ""
+        raise InputError(
+            f"{where(0)}: {len(first)} values, not those of a box; {advice(path)}{other}"
+        )
+    return fields
+
+
+def _has_keypoints(words: pl.Series) -> bool:
+    """Every line has as many, each with a visibility of 0, 1 or 2; or there are COCO's 17."""
+    length = len(words[0])
+    if length < len(UPRIGHT) + 3 or words.list.len().n_unique() > 1:
+        return False
+    marks = (words.list.get(at).cast(pl.Float64, strict=False) for at in range(7, length, 3))
+    are_marked = (length - len(UPRIGHT)) % 3 == 0 and all(
+        m.is_in([0.0, 1.0, 2.0]).all() for m in marks
+    )
+    return are_marked or length in (_COCO_POSE, _COCO_POSE + 1)
+
+
+def _has_polygons(counts: np.ndarray) -> bool:
+    """Lines differ in length, by whole points. Boxes may stand among them."""
+    is_long = counts.max() > len(_YOLO[-1]) or len(UPRIGHT) in counts
+    return (
+        is_long
+        and counts.min() >= len(UPRIGHT)
+        and len(set(counts)) > 1
+        and len(set(counts % 2)) == 1
+    )
+
+
+def read_polygons(
+    words: pl.Series, where: Locator, decimal: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes around polygons, and their scores. A line of four numbers is a box already."""
+    counts = words.list.len().cast(pl.Int64).to_numpy() - 1
+    refuse_first(counts < 4, where, "a polygon needs three points, or a box four numbers")
+    lines, starts = np.arange(len(counts)).repeat(counts), counts.cumsum() - counts
+    flat = pl.DataFrame({"value": words.list.slice(1).explode().drop_nulls()})
+    values = cells.read_numbers(flat, lambda at: where(int(lines[at])), decimal)["value"].to_numpy()
+    has_score = counts % 2 == 1
+    scores = np.where(has_score, values[starts + counts - 1], 1)
+    points = np.delete(values, (starts + counts - 1)[has_score]).reshape(-1, 2)
+    firsts = (counts // 2).cumsum() - counts // 2
+    boxes = np.hstack([np.minimum.reduceat(points, firsts), np.maximum.reduceat(points, firsts)])
+    plain = firsts[counts < 6]
+    boxes[counts < 6] = shapes.to_corners(np.hstack([points[plain], points[plain + 1]]), CXCYWH)
+    return boxes, scores
+
+
+def check_yolo(
+    path: Path, by_role: pl.DataFrame, boxes: np.ndarray, scores: np.ndarray, where: Locator
+) -> None:
+    """Other layouts can have just as many values on a line."""
+    for role, what in (("label", "class"), ("track", "last value, a track id,")):
+        if role in by_role.columns:
+            is_whole = (by_role[role].cast(pl.Float64, strict=False) % 1 == 0).fill_null(False)
+            refuse_first(~is_whole, where, f"the {what} is not a whole number; {advice(path)}")
+    is_large = (abs(boxes) > 2) & np.isfinite(boxes)
+    refuse_first(is_large.any(1), where, f"YOLO values are from 0 to 1; {advice(path)}")
+    refuse_first(scores > 1, where, f"the score is above 1; {advice(path)}")

@@ -1,0 +1,78 @@
+"""Writes YOLO txt, ready to train on: clipped, numbered from 0, and with its class names."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from boxmeld.core.errors import BoxmeldWarning, InputError
+from boxmeld.files import storage
+from boxmeld.files.dataset.matching import are_named, last_parts, without_extension
+from boxmeld.files.dataset.table import BoxTable, with_columns
+from boxmeld.files.formats import cells, contents
+from boxmeld.files.formats.txt_layouts import ROTATED, UPRIGHT
+from boxmeld.files.formats.txt_reading import CLASS_LIST
+
+_LONGEST_LIST = 100_000  # of classes, counting the numbers that none has
+
+
+def write(table: BoxTable, folder: Path, fields: Sequence[str] | None) -> set[str]:
+    if fields is None:
+        tracks = table.fields.get("track")
+        tail = ["track"] if tracks is not None and None not in tracks else []
+        fields = (*(ROTATED if table.is_rotated else UPRIGHT), "score", *tail)
+    table = table.in_units(True, "YOLO txt is normalised, but these boxes are in pixels")
+    table = table.take(~table.crowds)
+    is_outside = False
+    if not (table.is_rotated and "score" in fields):  # which would no longer be rectangles
+        clipped = with_columns(table, boxes=table.boxes.clip(0, 1))
+        has_area, had_area = (own.geometry.has_area(own.boxes) for own in (clipped, table))
+        table = clipped.take(np.asarray(has_area >= had_area))
+        is_outside = len(table) < len(clipped)
+    labels, names = _numbering(table)
+    files = {CLASS_LIST: "\n".join(names)} if names else {}
+    texts = cells.join_by_image(table, fields, labels, "\n")
+    for image, text in zip(table.images, texts, strict=True):
+        name = without_extension(last_parts(image.name_or_id)) + ".txt"
+        storage.check_name(folder, name)
+        if name.startswith(".") or Path(name).drive or len(name.encode()) > 255:
+            raise InputError(f"{folder}: image {image.name_or_id!r} cannot be the name of a file")
+        if name in files or name == CLASS_LIST:
+            raise InputError(f"{folder}: {name} is already taken, for image {image.name_or_id!r}")
+        files[name] = text
+    if folder.is_dir() and (other := {file.name for file in folder.iterdir()} - set(files)):
+        raise InputError(f"{folder}: replacing it would lose {min(other)}; pick a new folder")
+    with storage.replacing(folder) as draft:
+        draft.mkdir()
+        for name, text in files.items():
+            with open(draft / name, "x", encoding="utf-8") as file:  # A and a may be one file
+                file.write(text and text + "\n")
+    if is_outside:
+        count = len(clipped) - len(table)
+        note = f"{folder} leaves out {count:,} box(es) that lie outside their images"
+        warnings.warn(note, BoxmeldWarning, stacklevel=3)
+    return {
+        *fields,
+        contents.CLASS_NAMES,
+        contents.FILE_NAMES,
+        contents.EMPTY_IMAGES,
+        contents.SIZES,
+    }
+
+
+def _numbering(table: BoxTable) -> tuple[list[int], list[str]]:
+    """Each class's number in the files, and the lines of classes.txt.
+
+    A declared list is numbered from 0. Other numbers stay, since classes with no box are unknown.
+    """
+    ids = [int(str(kind.id)) for kind in table.classes if str(kind.id).isdecimal()]
+    has_numbers = len(ids) == len(table.classes)
+    if has_numbers and not are_named(table.classes):
+        return ids, []
+    if not has_numbers:
+        ids = list(range(len(table.classes)))
+    elif table.declared is not None or max(ids) > _LONGEST_LIST:
+        ids = np.argsort(np.argsort(ids)).tolist()
+    names = {id: " ".join(k.name_or_id.split()) for id, k in zip(ids, table.classes, strict=True)}
+    return ids, [names.get(id) or str(id) for id in range(max(ids) + 1)]

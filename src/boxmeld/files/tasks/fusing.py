@@ -1,0 +1,152 @@
+"""`fuse`: runs a method over tables."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from msgspec.structs import replace as replace_columns
+
+from boxmeld.core import arrays
+from boxmeld.core.columns import Columns
+from boxmeld.core.detections import Detections, columns_of
+from boxmeld.core.errors import InputError, option
+from boxmeld.core.geometry import ROTATED
+from boxmeld.files.dataset import quads
+from boxmeld.files.dataset.aligning import align
+from boxmeld.files.dataset.plain import TableLike, as_table
+from boxmeld.files.dataset.table import (
+    ANNOTATOR,
+    CROWD,
+    Annotators,
+    BoxTable,
+    factorize,
+    with_columns,
+)
+from boxmeld.fusion.method import Method, MethodLike, as_method
+from boxmeld.fusion.votes import Voting
+from boxmeld.methods import WBF
+
+
+def fuse(
+    sources: Sequence[TableLike],
+    method: MethodLike | None = None,
+    *,
+    max_detections: int | None = None,
+) -> BoxTable:
+    """Merges tables, by default with `WBF()`. The result has the layout of the first.
+
+    Each table is one source. It votes on every image, and on the classes that it declares. In
+    tables that were read with a `source_column`, each name in that column is a source, and votes
+    on the images for which it has a row. Weights then follow the order in which the names first
+    appear. Crowd regions merge only with each other.
+    """
+    if not sources:
+        raise InputError("there is nothing to fuse")
+    tables = align([as_table(source, f"source {n}") for n, source in enumerate(sources)])
+    return Sources(tables).fuse(as_method(method or WBF()), max_detections)
+
+
+class Sources:
+    """Aligned tables as one, ready for any number of methods."""
+
+    def __init__(self, tables: Sequence[BoxTable]) -> None:
+        self.table = table = _concatenated(tables)
+        self._declared = [own.declared for own in tables]
+        self.numbers = np.asarray(arrays.part_numbers([len(own) for own in tables], table.scores))
+        if table.annotators is not None:
+            self._declared = [None] * len(table.annotators.names)
+            self.table = table = table.take(_by_annotator(table, table.annotators))
+            self.numbers = table.fields[ANNOTATOR]
+        self._proportions = None
+        if table.normalised and table.is_rotated:
+            self._proportions = quads.image_proportions(table)
+
+    def fuse(self, method: Method, max_detections: int | None) -> BoxTable:
+        table, voting = self.table, self.voting(method)
+        if voting is None:
+            return table
+        rows, scales = self.rows(method)
+        if (crowds := table.crowds).any():
+            parts = (
+                voting(rows.take(own), self.numbers[own], max_detections)
+                for own in (~crowds, crowds)
+            )
+            merged = Detections.cat(parts)
+            merged = merged[merged.image_ids.argsort(kind="stable")]
+        else:
+            merged = voting(rows, self.numbers, max_detections)
+        boxes = quads.from_rotated(merged.boxes) if table.is_rotated else merged.boxes
+        if scales is not None:
+            boxes = boxes / np.tile(scales, table.geometry.columns // 2)[merged.image_ids]
+        fields = {name: column for name, column in merged.fields.items() if name != ANNOTATOR}
+        fused = replace(table, detections=merged, annotators=None)
+        return with_columns(fused, boxes=boxes, fields=fields)
+
+    def voting(self, method: Method) -> Voting | None:
+        """None for a file of annotators that has no rows."""
+        annotators = self.table.annotators
+        if annotators is None:
+            voting = Voting(method, self._declared)
+        elif method.weights and len(method.weights) != len(annotators.names):
+            sources = f"{len(annotators.names)} sources: {' '.join(annotators.names)}"
+            raise InputError(f"got {len(method.weights)} weights for {sources}")
+        elif annotators.names:
+            voting = Voting(method, self._declared, shown=np.unique(annotators.shown, axis=0))
+        else:
+            return None
+        voting.check_votes(
+            "sources", f"; if one file holds several, give {option('source_column')}"
+        )
+        return voting
+
+    def rows(self, method: Method) -> tuple[Columns, np.ndarray | None]:
+        """As kernels take them, and the factors by image that undistort normalised boxes.
+
+        IoU needs none, but angles and distances do.
+        """
+        table, scales = self.table, self._proportions
+        if scales is None and table.normalised and method.overlap == "diou":
+            scales = np.nan_to_num(table.image_sizes(), nan=1)
+        rows, boxes = columns_of(table.detections), table.boxes
+        if scales is not None:
+            boxes = np.asarray(table.geometry.scaled(boxes, scales[table.image_numbers]))
+        if table.is_rotated:
+            return replace_columns(rows, boxes=quads.to_rotated(boxes), geometry=ROTATED), scales
+        return replace_columns(rows, boxes=boxes), scales
+
+
+def _concatenated(tables: Sequence[BoxTable]) -> BoxTable:
+    """A field that only some have gets gaps, and one name in two files is one annotator."""
+    groups = [table.annotators for table in tables if table.annotators is not None]
+    if 0 < len(groups) < len(tables):
+        raise InputError("either all sources or none must be read with a source column")
+    numbers, names = factorize([name for group in groups for name in group.names])
+    places = np.split(numbers, np.cumsum([len(group.names) for group in groups], dtype=int))
+    all_fields = dict.fromkeys(name for table in tables for name in table.fields)
+    parts, shown = [], []
+    for at, table in enumerate(tables):
+        gaps = {n: np.full(len(table), False if n == CROWD else None) for n in all_fields}
+        fields = gaps | dict(table.fields)
+        if groups:
+            fields[ANNOTATOR] = places[at][fields[ANNOTATOR]]
+            shown.append(np.stack([groups[at].shown[:, 0], places[at][groups[at].shown[:, 1]]], 1))
+        parts.append(with_columns(table, fields=fields).detections)
+    declared = [table.declared for table in tables if table.declared is not None]
+    unread = dict.fromkeys(what for table in tables for what in table.reading.unread)
+    sections = (key for table in tables[1:] for key, own in table.layout.preamble.items() if own)
+    unread |= dict.fromkeys(key for key in sections if key not in tables[0].layout.preamble)
+    return replace(
+        tables[0],
+        detections=Detections.cat(parts),
+        declared=sorted(set().union(*declared)) if len(declared) == len(tables) else None,
+        annotators=Annotators(names, np.concatenate(shown)) if groups else None,
+        reading=replace(tables[0].reading, unread=tuple(unread)),
+    )
+
+
+def _by_annotator(table: BoxTable, annotators: Annotators) -> np.ndarray:
+    """Equal scores go by input order. This makes that the order of an image's annotators."""
+    to_keys = [len(annotators.names), 1]
+    keys, firsts = np.unique(annotators.shown @ to_keys, return_index=True)
+    own = np.stack([table.image_numbers, table.fields[ANNOTATOR]], 1) @ to_keys
+    return firsts[keys.searchsorted(own)].argsort(kind="stable")

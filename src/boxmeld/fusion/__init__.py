@@ -1,0 +1,1 @@
+"""Between methods and kernels: pooling sources, their votes, and matching their classes."""

@@ -1,0 +1,150 @@
+"""`Method`: what all methods share, and the base for one of your own."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, Literal, TypeVar
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from boxmeld.core.detections import Detections, table_of
+from boxmeld.core.eager import eager
+from boxmeld.core.errors import InputError, InputTypeError
+from boxmeld.core.settings import as_choice, as_flag, as_weights
+from boxmeld.fusion import configs
+from boxmeld.fusion.pool import Pool, merge, pool_of
+from boxmeld.kernels.plan import Plan
+
+Overlap = Literal["iou", "ios", "diou", "probiou"]
+
+_Self = TypeVar("_Self", bound="Method")
+
+
+class Method(
+    msgspec.Struct, frozen=True, kw_only=True, dict=True, cache_hash=True, tag=configs.type_name
+):
+    """An immutable value that merges `Detections`.
+
+    A subclass is a method too: give it fields and override `merge`. Defining it registers it, so
+    that configs know it by its name.
+
+    Args:
+        weights: One per source; only their ratios matter. Weight 0 removes a source.
+        class_agnostic: Let boxes of different classes meet.
+        overlap: "iou", "ios" (over the smaller box), "diou", or for rotated boxes "probiou".
+    """
+
+    weights: tuple[float, ...] | None = None
+    class_agnostic: bool = False
+    overlap: Overlap = "iou"
+
+    moves_boxes: ClassVar[bool] = True  # False promises that outputs keep their input's box
+    _checks: ClassVar[Mapping[str, Any]] = {
+        "weights": as_weights,
+        "class_agnostic": as_flag,
+        "overlap": as_choice(Overlap),
+    }
+
+    def __init_subclass__(cls) -> None:
+        configs.register(cls)
+
+    def __post_init__(self) -> None:
+        for name, check in self._checks.items():
+            force_setattr(self, name, check(name, getattr(self, name)))
+
+    @eager
+    def __call__(self, *sources: Detections, max_detections: int | None = None) -> Detections:
+        """Merges the sources. Boxes of different images or classes never meet.
+
+        Args:
+            sources: One table for each model, view or annotator.
+            max_detections: The most boxes to return for each image.
+
+        Returns:
+            The boxes by image, then by descending score. Equal scores go by input order.
+
+        Raises:
+            InputError: If a row cannot be used, such as one with NaN or swapped corners.
+        """
+        return self.merge(pool_of(sources, self.weights), max_detections)
+
+    def merge(self, pool: Pool, max_detections: int | None) -> Detections:
+        """Does the work, for a call and for every adapter, ensemble and command alike.
+
+        Return what `pool.keep` or another method's `merge` gives. The pool has the weights.
+        """
+        return table_of(merge(self._plan, pool, max_detections, self.class_agnostic))
+
+    @cached_property
+    def _plan(self) -> Plan:
+        raise InputTypeError(f"{type(self).__name__} does not merge: use NMS, SoftNMS, WBF or NMW")
+
+    @property
+    def votes_needed(self) -> int:
+        """How many sources must find a box. A method that needs more has a field `min_votes`."""
+        return getattr(self, "min_votes", 1)
+
+    def _under(self: _Self, iou_threshold: float | None, min_score: float | None) -> _Self:
+        """With what it leaves open taken from a framework, which drops scores to `min_score`."""
+        return self
+
+    def replace(self: _Self, **changes: Any) -> _Self:
+        """A copy with some fields changed."""
+        return type(self)(**{**msgspec.structs.asdict(self), **changes})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, and the method's name under "type"."""
+        return msgspec.json.decode(msgspec.json.encode(self))
+
+    def to_yaml(self) -> str:
+        """The text that `load` reads."""
+        return msgspec.yaml.encode(self).decode()
+
+    @staticmethod
+    def from_dict(config: Mapping[str, Any]) -> "Method":
+        """The inverse of `to_dict`. The type may be spelt "soft_nms" or "boxmeld.SoftNMS"."""
+        return configs.build(config)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Method":
+        """Reads a YAML or JSON config, or raises an `InputError` that names the file."""
+        return configs.load(path)
+
+
+MethodLike = Method | Mapping[str, Any]
+
+
+def as_method(method: MethodLike) -> Method:
+    if isinstance(method, Mapping):
+        return Method.from_dict(method)
+    if not isinstance(method, Method):
+        raise InputTypeError(f"expected a method, such as boxmeld.WBF(), not {method!r}")
+    if type(method).__call__ is not Method.__call__:
+        name = type(method).__name__
+        raise InputTypeError(f"{name} overrides __call__, which this would bypass: override merge")
+    return method
+
+
+def single_source(method: MethodLike) -> Method:
+    """`method` for one model's candidates. Weights, as in a tuned config, then mean nothing."""
+    method = as_method(method)
+    if method.votes_needed > 1:
+        raise InputError(
+            f"min_votes={method.votes_needed} would drop every box, since one model is one source: "
+            "use 1, or boxmeld.Ensemble"
+        )
+    return method.replace(weights=None)
+
+
+@lru_cache(maxsize=256)
+def under_settings(
+    method: Method, iou_threshold: float | None, class_agnostic: bool, min_score: float | None
+) -> Method:
+    """`method` with what a framework's settings leave open filled in."""
+    method = method._under(iou_threshold, min_score)
+    return method.replace(class_agnostic=True) if class_agnostic else method
+
+
+def plan_of(method: Method) -> Plan:
+    return method._plan

@@ -1,0 +1,64 @@
+"""`warm_up`: compiles ahead of the first frame."""
+
+from itertools import product
+
+import numpy as np
+
+from boxmeld import ops
+from boxmeld.core import arrays
+from boxmeld.core.detections import Detections
+from boxmeld.core.geometry import ROTATED, UPRIGHT, BoxFormat, Geometry, geometry_of
+from boxmeld.fusion.method import MethodLike, as_method
+from boxmeld.kernels.cpu import mirroring
+from boxmeld.kernels.cpu.jit import compiled
+from boxmeld.kernels.cpu.picking import warm_up_scans
+from boxmeld.kernels.dispatch import FEWEST_FOR_GPU
+
+
+def warm_up(
+    method: MethodLike,
+    *,
+    box_format: BoxFormat = "xyxy",
+    dtype: str | None = None,
+    device: object = "cpu",
+) -> None:
+    """Compiles now, or loads from the cache, what `method` and `from_yolo` will need.
+
+    Args:
+        method: Any method. Its thresholds and weights make no difference.
+        box_format: "rotated" has kernels of its own.
+        dtype: "float32" or "float64", to compile just that one. Lists are float64.
+        device: With a GPU, its kernels are compiled as well as the CPU's.
+
+    Example:
+        >>> import boxmeld as bm
+        >>> bm.warm_up(bm.WBF(), dtype="float32")
+    """
+    method, geometry = as_method(method), geometry_of(box_format)
+    if method.overlap not in geometry.overlaps:
+        geometry = ROTATED
+    sources = len(method.weights or "1")
+    warm_up_scans()
+    for kind in (dtype,) if dtype else ("float32", "float64"):
+        method(*[_sample(2, geometry, kind)] * sources)
+    if str(device).startswith("cuda"):
+        many = _sample(FEWEST_FOR_GPU, geometry, "float32").to(device)
+        method(*[many] * sources)
+        if method.weights is None:  # a kernel for one source differs from that for several
+            method(many, many)
+
+
+def warm_up_others() -> None:
+    """The kernels that are no method's: overlaps and mirroring."""
+    for geometry, dtype in product((UPRIGHT, ROTATED), ("float32", "float64")):
+        boxes = _sample(2, geometry, dtype).boxes
+        for overlap in (ops.box_iou, ops.paired_iou):
+            overlap(boxes, boxes, box_format=geometry.name)
+    image = np.zeros((2, 2, 3), np.uint8)
+    compiled(mirroring.mirror)(image, image.copy())
+
+
+def _sample(count: int, geometry: Geometry, dtype: str) -> Detections:
+    numbers = np.arange(count, dtype=arrays.INT64)
+    boxes = np.tile(np.arange(1, geometry.columns + 1, dtype=dtype), (count, 1))
+    return Detections(boxes, np.ones(count, dtype), numbers, numbers, geometry.name)
