@@ -119,9 +119,9 @@ def nms_method(
 
 def _fuse(method: Method, plan: Plan, models: Models, min_score: float) -> Result:
     labels = _stack("labels", models[2], None)
-    with suppress(ValueError):  # as in ensemble-boxes, "3" is 3.0; but names stay names
-        labels = labels.astype(np.float64)
     boxes, scores, rows = _merge(plan, method.weights, models, min_score, labels)
+    with suppress(ValueError):  # as in ensemble-boxes, "3" is 3.0; but names stay names
+        return boxes, scores, labels[rows].astype(np.float64)
     return boxes, scores, labels[rows]
 
 
@@ -173,7 +173,11 @@ def _merge(
     if edges.max(initial=0) <= _LARGEST_NORMALISED:
         edges.clip(0, 1, out=edges)
     rows = np.flatnonzero((edges[2] > edges[0]) & (edges[3] > edges[1]) & (scores >= min_score))
-    kept = Columns(edges.T.take(rows, axis=0), scores[rows] * scale, np.asarray(groups)[rows])
+    kept = Columns(
+        edges.T.take(rows, axis=0),
+        scores[rows] * scale if scale != 1 else scores[rows],
+        np.asarray(groups)[rows],
+    )
     sources = arrays.part_numbers(lengths[0], given)[rows]
 
     def refuse(_: Columns, faults: int) -> None:

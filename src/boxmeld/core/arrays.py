@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import numpy as np
 
 from boxmeld.core.errors import InputError, InputTypeError, needs_package
-from boxmeld.core.types import Array, ArrayLike, Integers, Scores
+from boxmeld.core.types import Array, Integers, Scores
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,17 +32,17 @@ def is_tensor(values: object) -> TypeGuard["Tensor"]:
     return torch is not None and isinstance(values, torch.Tensor)
 
 
-def as_array(name: str, values: ArrayLike) -> Array:
+def as_array(name: str, values: Any) -> Array:
     """`values` as a column (see `types`) in their own type, sharing memory where possible."""
     if type(values) is np.ndarray:
         return values
-    if is_tensor(values):
+    if (torch := sys.modules.get("torch")) is not None and isinstance(values, torch.Tensor):
         if not values.is_cpu:
             return values.detach()
         try:
             return values.numpy()
         except (RuntimeError, TypeError):  # it has gradients, or a type that NumPy lacks
-            is_bfloat = values.dtype is import_torch().bfloat16
+            is_bfloat = values.dtype is torch.bfloat16
             return (values.float() if is_bfloat else values).numpy(force=True)
     try:
         return np.asarray(values)
@@ -51,7 +51,9 @@ def as_array(name: str, values: ArrayLike) -> Array:
 
 
 def as_tensor(array: Any) -> "Tensor":
-    return import_torch().from_numpy(array) if isinstance(array, np.ndarray) else array
+    if not isinstance(array, np.ndarray):
+        return array
+    return (sys.modules.get("torch") or import_torch()).from_numpy(array)
 
 
 def on_host(array: Array) -> np.ndarray:
@@ -114,7 +116,8 @@ def side_by_side(*tables: Array) -> Array:
 
 def filled(length: int, value: int, beside: Array) -> Integers:
     if isinstance(beside, np.ndarray):
-        return np.full(length, value, INT64)
+        (column := np.empty(length, INT64)).fill(value)  # in a third of the time of np.full
+        return column
     return import_torch().full((length,), value, device=as_tensor(beside).device)
 
 

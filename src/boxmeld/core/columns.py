@@ -86,9 +86,9 @@ def clusters_of(indices: Integers, leaders: Integers | None, input_count: int) -
 
 def join(parts: Sequence[Columns]) -> Columns:
     """The rows of `parts`, one after another. Empty parts fit with any others."""
-    gives_tensors = any(part.gives_tensors for part in parts)
-    parts = [part for part in parts if len(part)] or [max(parts, key=_richness)]
-    if len(kinds := {(part.geometry.name, arrays.device_of(part.boxes)) for part in parts}) > 1:
+    gives_tensors = True in [part.gives_tensors for part in parts]
+    parts = [part for part in parts if len(part.scores)] or [max(parts, key=_richness)]
+    if len(kinds := {(p.geometry.name, arrays.device_of(p.boxes)) for p in parts}) > 1:
         shown = " and ".join(sorted(f"{name} on {device}" for name, device in kinds))
         raise InputError(f"cannot combine boxes that are {shown}")
     indices = [part.indices for part in parts if part.indices is not None]
@@ -125,7 +125,8 @@ def checked(
     labels_name: str = "labels",
 ) -> Columns:
     """What users pass, in one floating-point type on the boxes' device."""
-    boxes: Any = arrays.as_array("boxes", given_boxes)
+    is_array = type(given_boxes) is np.ndarray
+    boxes: Any = given_boxes if is_array else arrays.as_array("boxes", given_boxes)
     scores: Any = arrays.as_array("scores", given_scores)
     if (  # the usual case, in a third of the time
         boxes.dtype is scores.dtype is FLOAT32
@@ -152,7 +153,7 @@ def checked(
         None if labels is None else integers(labels_name, labels, boxes),
         None if image_ids is None else integers("image_ids", image_ids, boxes),
         geometry,
-        arrays.is_tensor(given_boxes),
+        not is_array and arrays.is_tensor(given_boxes),
     )
 
 
@@ -187,8 +188,10 @@ def in_geometry(name: str, boxes: Boxes, box_format: str) -> Boxes:
 
 def integers(name: str, given: ArrayLike, boxes: Boxes) -> Integers:
     """One int64 per box."""
-    values: Any = _one_per_box(name, arrays.as_array(name, given), boxes)
-    if values.dtype is INT64 and values.flags.carray and isinstance(boxes, np.ndarray):
+    values: Any = given if type(given) is np.ndarray else arrays.as_array(name, given)
+    if values.shape != (len(boxes),):
+        _one_per_box(name, values, boxes)
+    if values.dtype is INT64 and values.flags.carray and type(boxes) is np.ndarray:
         return values
     if arrays.is_floating(values) or values.dtype == np.uint64:
         is_whole = (values % 1 == 0) & (abs(values / 2.0**15) < 2.0**48)

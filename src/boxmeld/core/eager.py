@@ -14,13 +14,11 @@ def eager(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if "torch._dynamo" in sys.modules and _is_compiling():
-            return sys.modules["torch"].compiler.disable(function)(*args, **kwargs)
+        if "torch._dynamo" in sys.modules:  # without which nothing is being compiled
+            compiler = sys.modules["torch"].compiler
+            is_new = hasattr(compiler, "is_compiling")
+            if (compiler if is_new else sys.modules["torch._dynamo"]).is_compiling():
+                return compiler.disable(function)(*args, **kwargs)
         return function(*args, **kwargs)
 
     return call
-
-
-def _is_compiling() -> bool:
-    torch = sys.modules["torch"]
-    return getattr(torch.compiler, "is_compiling", torch._dynamo.is_compiling)()

@@ -57,6 +57,11 @@ def check_name(place: Path, name: str) -> None:
         raise InputError(f"{place}: the name {name!a} has a control character or is not UTF-8")
 
 
+def read_bytes(path: Path) -> bytes:
+    check_size(path, path.stat().st_size)
+    return path.read_bytes()
+
+
 def read_text(path: Path, separators: str = "") -> Text:
     """With any line ends and no byte-order mark. A line of only `separators` counts as empty."""
     check_size(path, path.stat().st_size)

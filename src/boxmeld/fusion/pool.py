@@ -20,6 +20,8 @@ from boxmeld.kernels.voters import Voters, one_panel
 
 OnFaults = Callable[[Columns, int], None]  # gets the input, and the bits of `core.faults`
 
+ONE_SOURCE = one_panel((1.0,))
+
 
 def refuse_faults(rows: Columns, faults: int, owner: str = "") -> None:
     refuse_bad_rows(rows.boxes, rows.scores, rows.geometry, faults, owner)
@@ -71,10 +73,14 @@ def pool_of(
     on_faults: OnFaults | None = None,
 ) -> Pool:
     """Sources that all vote on everything. By default a bad row is an error that names it."""
-    voters = voters_for(weights, len(sources))
-    if len(sources) == 1:
-        rows = columns_of(sources[0])
-        return Pool(rows, voters, None, on_faults or refuse_faults)
+    if weights is None and len(sources) == 1:
+        return Pool(columns_of(sources[0]), ONE_SOURCE, None, on_faults or refuse_faults)
+    return _pool_of_several(sources, voters_for(weights, len(sources)), on_faults)
+
+
+def _pool_of_several(
+    sources: Sequence[Detections], voters: Voters, on_faults: OnFaults | None
+) -> Pool:
     parts = [columns_of(source) for source in sources]
     rows, lengths = columns.join(parts), [len(part) for part in parts]
 

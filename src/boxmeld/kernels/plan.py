@@ -1,7 +1,7 @@
 """What every back end is asked, and what it answers."""
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -14,6 +14,7 @@ from boxmeld.kernels import formulas
 from boxmeld.kernels.voters import Voters
 
 
+@cache
 def code_of(name: str) -> int:
     """An overlap, a decay or a rule as `formulas` numbers it."""
     return getattr(formulas, name.upper())

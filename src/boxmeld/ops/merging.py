@@ -16,11 +16,10 @@ from boxmeld.core.geometry import BoxFormat
 from boxmeld.core.settings import as_weights
 from boxmeld.core.types import ArrayLike, SameKind
 from boxmeld.fusion.method import Method, Overlap, plan_of
-from boxmeld.fusion.pool import Pool, run_kernels, voters_for
+from boxmeld.fusion.pool import ONE_SOURCE, Pool, run_kernels, voters_for
 from boxmeld.kernels.plan import Plan
 from boxmeld.methods import NMS, NMW, WBF, DecayName, Rule, SoftNMS
 
-_ONE_SOURCE = voters_for(None, 1)
 _MOST_SOURCES = 2**16
 _PLAIN = frozenset({float, int, str})
 
@@ -45,7 +44,7 @@ def nms(
     """The int64 rows left once each box with overlap > `iou_threshold` to a better one is gone."""
     plan = _plan(NMS, overlap, iou_threshold)
     rows = columns.checked(boxes, scores, None, None, box_format)
-    return rows.public(run_kernels(plan, Pool(rows, _ONE_SOURCE), max_detections).indices)
+    return rows.public(run_kernels(plan, Pool(rows, ONE_SOURCE), max_detections).indices)
 
 
 @eager
@@ -62,7 +61,7 @@ def batched_nms(
     """`nms` within each value of the (N,) integers `idxs`."""
     plan = _plan(NMS, overlap, iou_threshold)
     rows = columns.checked(boxes, scores, idxs, None, box_format, "idxs")
-    return rows.public(run_kernels(plan, Pool(rows, _ONE_SOURCE), max_detections).indices)
+    return rows.public(run_kernels(plan, Pool(rows, ONE_SOURCE), max_detections).indices)
 
 
 @eager
@@ -82,7 +81,7 @@ def soft_nms(
     """The rows whose decayed score is >= `min_score`, and those scores. See `SoftNMS`."""
     plan = _plan(SoftNMS, overlap, decay, sigma, iou_threshold, min_score)
     rows = columns.checked(boxes, scores, idxs, None, box_format, "idxs")
-    merged = run_kernels(plan, Pool(rows, _ONE_SOURCE), max_detections)
+    merged = run_kernels(plan, Pool(rows, ONE_SOURCE), max_detections)
     return rows.public(merged.indices), rows.public(merged.scores)
 
 
@@ -149,15 +148,19 @@ def _fuse(
     weights: Sequence[float] | None,
     limit: int | None,
 ) -> Fused:
-    merged = run_kernels(plan, _pool(rows, sources, as_weights("weights", weights)), limit)
-    clusters = columns.clusters_of(merged.indices, merged.leaders, len(rows))
+    is_plain = sources is None and weights is None
+    pool = (
+        Pool(rows, ONE_SOURCE) if is_plain else _pool(rows, sources, as_weights("weights", weights))
+    )
+    merged = run_kernels(plan, pool, limit)
+    clusters = columns.clusters_of(merged.indices, merged.leaders, len(rows.scores))
     results = merged.boxes, merged.scores, merged.indices, clusters
     return Fused._make(map(arrays.as_tensor, results) if rows.gives_tensors else results)
 
 
 def _pool(rows: Columns, sources: ArrayLike | None, weights: tuple[float, ...] | None) -> Pool:
     if sources is None:
-        return Pool(rows, _ONE_SOURCE if weights is None else voters_for(weights, 1))
+        return Pool(rows, voters_for(weights, 1))
     numbers = columns.integers("sources", sources, rows.boxes)
     most = len(weights) if weights else _MOST_SOURCES
     low, high = arrays.extremes(numbers)

@@ -74,20 +74,21 @@ def _prepare(
     if overlap not in geometry.overlaps:
         geometry.check_overlap(as_choice(AnyOverlap)("overlap", overlap))
     a, b = arrays.as_array("boxes1", boxes1), arrays.as_array("boxes2", boxes2)
-    is_wide = _is_wide(boxes1, a, boxes2) or _is_wide(boxes2, b, boxes1)
+    is_usual = a.dtype is b.dtype is arrays.FLOAT32
+    is_wide = not is_usual and (_is_wide(boxes1, a, boxes2) or _is_wide(boxes2, b, boxes1))
     dtype, beside = arrays.FLOAT64 if is_wide else arrays.FLOAT32, b if type(a) is np.ndarray else a
     a, b = arrays.cast("boxes1", a, dtype, beside), arrays.cast("boxes2", b, dtype, beside)
     wants_gradients = _is_differentiable(boxes1) or _is_differentiable(boxes2)
     if wants_gradients and arrays.import_torch().is_grad_enabled():
         a, b = _tracked(boxes1, a), _tracked(boxes2, b)
+    if box_format == "xyxy" and a.shape[-1:] == b.shape[-1:] == (4,):
+        return geometry, a, b
     a = columns.in_geometry("boxes1", a, box_format)
     return geometry, a, columns.in_geometry("boxes2", b, box_format)
 
 
 def _is_wide(given: ArrayLike, boxes: Array, other: ArrayLike) -> bool:
     """A list beside a tensor takes the tensor's type, as in torch's own arithmetic."""
-    if boxes.dtype is arrays.FLOAT32:
-        return False
     follows = not hasattr(given, "dtype") and arrays.is_tensor(other)
     return not follows and columns.needs_float64(given, boxes)
 
@@ -162,5 +163,7 @@ def _refuse(a: Boxes, b: Boxes, geometry: Geometry) -> None:
 
 
 def _like(boxes1: ArrayLike, boxes2: ArrayLike, result: Array) -> SameKind:
+    if type(boxes1) is type(boxes2) is np.ndarray:
+        return result
     wants_tensor = arrays.is_tensor(boxes1) or arrays.is_tensor(boxes2)
     return arrays.as_tensor(result) if wants_tensor else result

@@ -7,7 +7,7 @@ from boxmeld.core.arrays import best_first
 from boxmeld.files.dataset.matching import class_places
 from boxmeld.files.dataset.table import BoxTable
 
-_MOST_BOXES, _MOST_IMAGES, _MOST_PAIRS = 2_000, 100, 40_000
+_MOST_BOXES, _MOST_IMAGES, _MOST_PAIRS = 2_000, 100, 20_000
 _BEST_OF_IMAGE = 3
 _SAME_PLACE = 0.5  # IoU
 _MARGIN = 0.01  # of the image, by which a box may leave it

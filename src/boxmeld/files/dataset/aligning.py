@@ -86,6 +86,10 @@ def _add(known: list[Entry], new: Sequence[Entry], matches: list[int | None]) ->
     return np.array(places, np.int64)
 
 
+def _renumbered(numbers: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return numbers if (places == np.arange(len(places))).all() else places[numbers]
+
+
 def _on_images(table: BoxTable, images: list[Entry], places: np.ndarray) -> BoxTable:
     """Where a source saw an image at another size, its pixels are scaled to the first one's."""
     annotators, own_sizes = table.annotators, table.image_sizes()
@@ -104,7 +108,7 @@ def _on_images(table: BoxTable, images: list[Entry], places: np.ndarray) -> BoxT
                 "way round in an earlier file; one of them did not turn it as its EXIF data says"
             )
         boxes = np.asarray(table.geometry.scaled(boxes, factors[table.image_numbers]))
-    return with_columns(moved, boxes=boxes, image_numbers=places[table.image_numbers])
+    return with_columns(moved, boxes=boxes, image_numbers=_renumbered(table.image_numbers, places))
 
 
 def _unite_classes(tables: Sequence[BoxTable]) -> list[BoxTable]:
@@ -123,7 +127,7 @@ def _unite_classes(tables: Sequence[BoxTable]) -> list[BoxTable]:
                 f"with {option('classes')} (a names file, data.yaml, coco80 or coco91)"
             )
         places = _add(classes, table.classes, matches)
-        table = with_columns(table, class_numbers=places[table.class_numbers])
+        table = with_columns(table, class_numbers=_renumbered(table.class_numbers, places))
         used.update(np.flatnonzero(np.bincount(table.class_numbers)).tolist())
         declared = None if table.declared is None else places[list(table.declared)].tolist()
         numbered.append(replace(table, declared=declared))

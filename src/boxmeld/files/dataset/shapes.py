@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from boxmeld.core.geometry import Geometry, from_format
+from boxmeld.core.geometry import Geometry
 from boxmeld.core.types import Array, Boxes
 
 Shape = tuple[str, ...]  # the role of each number
@@ -44,12 +44,17 @@ def shape_in(roles: Collection[str | None]) -> Shape | None:
 def to_corners(values: np.ndarray, shape: Shape) -> np.ndarray:
     if "w" not in shape:
         return values[:, [1, 0, 3, 2]] if shape == YXYX else values
+    x, y, w, h = values.T  # column by column, as NumPy is slow on rows of two
     with np.errstate(invalid="ignore", over="ignore"):  # the rows are checked next
-        return np.asarray(from_format(values, "cxcywh" if "cx" in shape else "xywh"))
+        sides = (
+            (x - w / 2, y - h / 2, x + w / 2, y + h / 2) if "cx" in shape else (x, y, x + w, y + h)
+        )
+    return np.stack(sides, 1)
 
 
 def from_corners(boxes: np.ndarray, shape: Shape) -> np.ndarray:
     if "w" not in shape:
         return to_corners(boxes, shape)
-    low, high = boxes[:, :2], boxes[:, 2:]
-    return np.hstack([(low + high) / 2 if "cx" in shape else low, high - low])
+    x1, y1, x2, y2 = boxes.T
+    place = ((x1 + x2) / 2, (y1 + y2) / 2) if "cx" in shape else (x1, y1)
+    return np.stack([*place, x2 - x1, y2 - y1]).T

@@ -169,8 +169,9 @@ def number_columns(table: BoxTable, shape: shapes.Shape) -> dict[str, pl.Series]
     """Scores and coordinates by role, rounded just enough to shed the noise of conversions."""
     check_geometry(table, shape)
     values = shapes.from_corners(table.boxes.reshape(-1, len(shape)), shape)
-    values = values.round(10 if table.normalised else 6) + 0.0  # no negative zeros
-    columns = {role: pl.Series(role, values[:, at]) for at, role in enumerate(shape)}
+    digits = 10 if table.normalised else 6
+    rounded = (column.round(digits) + 0.0 for column in values.T)  # no negative zeros
+    columns = {role: pl.Series(role, own) for role, own in zip(shape, rounded, strict=True)}
     return {**columns, "score": pl.Series("score", table.scores).round_sig_figs(10)}
 
 

@@ -1,8 +1,10 @@
 """Reads COCO JSON: a list of results, or a data set with images, categories and annotations."""
 
 import re
-from collections.abc import Sequence
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, count
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -14,30 +16,37 @@ from boxmeld.core.errors import InputError
 from boxmeld.core.fields import as_objects
 from boxmeld.files import storage
 from boxmeld.files.dataset import readings, shapes
-from boxmeld.files.dataset.table import CROWD, BoxTable, Entry, Layout, detections_of, factorize
+from boxmeld.files.dataset.table import CROWD, BoxTable, Entry, Layout, detections_of
 from boxmeld.files.formats.cells import WHOLE_NUMBER
 from boxmeld.files.formats.rows import Locator, Parsed, complete_scores, known_size, refuse_first
 
 _ABSENT = float("-inf")  # JSON cannot spell it
+_PIECE, _GAP = 1 << 16, re.compile(rb"\}\s*,\s*\{")
 _Row = TypeVar("_Row")
 
 
 # Millions of these are made, and with gc=False the collector never visits them.
-class _Annotation(msgspec.Struct, gc=False):
+class _Result(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     image_id: int | str
     category_id: int | str
     bbox: tuple[float, ...] = ()
     score: float = _ABSENT
     file_name: str | None = None
-    iscrowd: bool | float | None = None
-    id: int | str | None = None
-    area: float | None = None
     poly: tuple[float, ...] = ()  # Ultralytics' OBB results have the corners, and the same box
     rbox: tuple[float, ...] = ()  # again with an angle
 
 
-class _PlainAnnotation(_Annotation, forbid_unknown_fields=True, gc=False):
+class _PlainAnnotation(_Result, gc=False):
+    iscrowd: bool | float | None = None
+    id: int | str | None = None
+    area: float | None = None
+
+
+class _Annotation(_PlainAnnotation, gc=False, forbid_unknown_fields=False):
     pass
+
+
+_PLAIN_RESULTS = msgspec.json.Decoder(list[_Result], strict=False)
 
 
 class _Image(msgspec.Struct):
@@ -58,19 +67,93 @@ class _DataSet(msgspec.Struct, Generic[_Row]):
     annotations: list[_Row] = []
 
 
+class _Records:
+    """Annotations as columns, gathered piece by piece."""
+
+    def __init__(self, where: Locator) -> None:
+        self.where, self.shape, self.count = where, shapes.XYWH, 0
+        self.image_key: tuple[str, ...] = ("image_id",)
+        self.images: dict[Any, int] = defaultdict(count().__next__)
+        self.classes: dict[Any, int] = defaultdict(count().__next__)
+        self._pieces: list[tuple[np.ndarray, ...]] = []
+
+    def add(self, rows: Sequence[_Result], may_name_files: bool = True) -> None:
+        def column(values: Iterator[Any], dtype: type) -> np.ndarray:
+            return np.fromiter(values, dtype, len(rows))
+
+        if rows and self.count == 0:
+            self.shape = shapes.CORNERS if rows[0].poly else shapes.XYWH
+            if may_name_files and rows[0].file_name is not None:
+                self.image_key = "image_id", "file_name"  # 1.jpg and 01.jpg may share an id
+        self._pieces.append((
+            shapes.to_corners(self._numbers(rows), self.shape),
+            column(map(attrgetter("score"), rows), np.float64),
+            column(map(self.classes.__getitem__, map(attrgetter("category_id"), rows)), np.int64),
+            column(map(self.images.__getitem__, map(attrgetter(*self.image_key), rows)), np.int64),
+        ))  # fmt: skip
+        self.count += len(rows)
+
+    def _numbers(self, rows: Sequence[_Result]) -> np.ndarray:
+        key, width = "poly" if self.shape == shapes.CORNERS else "bbox", len(self.shape)
+        lists = list(map(attrgetter(key), rows))
+        if set(map(len, lists)) - {width}:
+            row = next(row for row, numbers in enumerate(lists) if len(numbers) != width)
+            side = "over" if len(lists[row]) > width else "under"
+            cause = f"has {side} {width} values" if lists[row] else "is missing"
+            raise InputError(f"{self.where(self.count + row)}: {key} {cause}")
+        return np.fromiter(chain.from_iterable(lists), float, width * len(rows)).reshape(-1, width)
+
+    def columns(self) -> list[np.ndarray]:
+        """Boxes, scores, and numbers for `classes` and `images`."""
+        return [np.concatenate(pieces) for pieces in zip(*self._pieces, strict=True)]
+
+
 def read(path: Path) -> Parsed:
-    text = storage.read_text(path)
+    text = storage.read_text(path) if storage.is_gzip(path) else None
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        content = text.content.encode() if text else storage.read_bytes(path)
+        records = _Records(lambda row: f"{path}, at $[{row}]")
+        for piece in _pieces(content):
+            records.add(_PLAIN_RESULTS.decode(piece))
+        return _as_table(path, records, {}, [], [], Layout("coco-results"))
+    text = text or storage.read_text(path)
     try:
-        content, fields = _decode(text.content)
-        if isinstance(content, list):
-            return _parse(path, content, fields, [], [], Layout("coco-results"))
-        sections = msgspec.json.decode(text.content, type=dict[str, msgspec.Raw])
-        sections.pop("annotations", None)
-        preamble = {key: msgspec.json.decode(section) for key, section in sections.items()}
+        return _read_any(path, text.content)
     except msgspec.ValidationError as error:
-        raise InputError(f"{path}: not COCO JSON: {error}") from error
+        advice = "; other labelling tools can export COCO" * ("missing required" in str(error))
+        raise InputError(f"{path}: not COCO JSON: {error}{advice}") from error
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(_describe_syntax_error(path, text, error)) from error
+
+
+def _pieces(content: bytes) -> Iterator[bytes]:
+    """A list of records as short lists, which stay in the cache and so decode twice as fast.
+
+    A cut in the wrong place, such as within a string, leaves no valid JSON.
+    """
+    start, opening = 0, b""
+    while content[:99].lstrip()[:1] == b"[" and (cut := _GAP.search(content, start + _PIECE)):
+        yield opening + content[start : cut.start()] + b"}]"
+        start, opening = cut.end(), b"[{"
+    yield opening + content[start:]
+
+
+def _read_any(path: Path, text: str) -> Parsed:
+    content, fields = _decode(text)
+    is_list = isinstance(content, list)
+    rows = content if is_list else content.annotations
+    records = _Records(lambda row: f"{path}, at ${'' if is_list else '.annotations'}[{row}]")
+    records.add(rows, may_name_files=is_list)
+    if any(map(attrgetter("iscrowd"), rows)):
+        fields[CROWD] = np.fromiter(map(attrgetter("iscrowd"), rows), bool, len(rows))
+    for key in ["id", "area"][: 1 + ("segmentation" in fields)]:  # else it is the box's area
+        if rows and getattr(rows[0], key) is not None:
+            fields[key] = as_objects(list(map(attrgetter(key), rows)))
+    if is_list:
+        return _as_table(path, records, fields, [], [], Layout("coco-results"))
+    sections = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    sections.pop("annotations", None)
+    preamble = {key: msgspec.json.decode(section) for key, section in sections.items()}
     images = [
         Entry(image.id, image.file_name, known_size(image.width, image.height), details)
         for image, details in zip(content.images, preamble.pop("images"), strict=True)
@@ -80,7 +163,7 @@ def read(path: Path) -> Parsed:
         for kind, details in zip(content.categories, preamble.pop("categories", []), strict=True)
     ]
     layout = Layout("coco-dataset", preamble=preamble)
-    return _parse(path, content.annotations, fields, images, classes, layout)
+    return _as_table(path, records, fields, images, classes, layout)
 
 
 def _decode(text: str) -> tuple[Any, dict[str, np.ndarray]]:
@@ -115,73 +198,44 @@ def _describe_syntax_error(path: Path, text: storage.Text, error: Exception) -> 
     return f"{path}, line {text.line_in_file(line)}: {error}, at {near!r}"
 
 
-def _parse(
+def _as_table(
     path: Path,
-    rows: list[_Annotation],
+    records: _Records,
     fields: dict[str, np.ndarray],
     images: list[Entry],
     classes: list[Entry],
     layout: Layout,
 ) -> Parsed:
-    def where(row: int) -> str:
-        return f"{path}, at ${'.annotations' if layout.format == 'coco-dataset' else ''}[{row}]"
-
-    shape = shapes.CORNERS if rows and rows[0].poly else shapes.XYWH
-    boxes = shapes.to_corners(_numbers(rows, shape, where), shape)
-    scores = np.fromiter(map(attrgetter("score"), rows), np.float64, len(rows))
+    (boxes, scores, class_numbers, image_numbers), where = records.columns(), records.where
     scores = complete_scores(scores, scores == _ABSENT, where)
     declared = range(len(classes)) if classes else None
-    image_numbers, images = _images(path, rows, images, where)
-    class_numbers, classes = _look_up(path, rows, "category_id", classes, where)
-    if any(map(attrgetter("iscrowd"), rows)):
-        fields[CROWD] = np.fromiter(map(attrgetter("iscrowd"), rows), bool, len(rows))
-    for key in ["id", "area"][: 1 + ("segmentation" in fields)]:  # else it is the box's area
-        if rows and getattr(rows[0], key) is not None:
-            fields[key] = as_objects(list(map(attrgetter(key), rows)))
+    if "file_name" in records.image_key:
+        images = [Entry(*pair) for pair in records.images]
+        is_unnamed = np.array([image.name is None for image in images])[image_numbers]
+        refuse_first(is_unnamed, where, "the file_name is missing, though other boxes have one")
+    else:
+        ids = list(records.images)
+        image_numbers, images = _look_up(path, "image_id", image_numbers, ids, images, where)
+    ids = list(records.classes)
+    class_numbers, classes = _look_up(path, "category_id", class_numbers, ids, classes, where)
     detections = detections_of(boxes, scores, class_numbers, image_numbers, fields)
-    layout = Layout(layout.format, shape=shape, preamble=layout.preamble)
+    layout = Layout(layout.format, shape=records.shape, preamble=layout.preamble)
     table = BoxTable(str(path), detections, images, classes, layout, declared=declared)
     return Parsed(readings.with_guessed_units(table), where)
 
 
-def _numbers(rows: list[_Annotation], shape: shapes.Shape, where: Locator) -> np.ndarray:
-    key, width = "poly" if shape == shapes.CORNERS else "bbox", len(shape)
-    lists = list(map(attrgetter(key), rows))
-    if set(map(len, lists)) - {width}:
-        row = next(row for row, numbers in enumerate(lists) if len(numbers) != width)
-        count = "over" if len(lists[row]) > width else "under"
-        cause = f"has {count} {width} values" if lists[row] else "is missing"
-        raise InputError(f"{where(row)}: {key} {cause}")
-    return np.fromiter(chain.from_iterable(lists), np.float64, width * len(rows)).reshape(-1, width)
-
-
-def _images(
-    path: Path, rows: list[_Annotation], listed: list[Entry], where: Locator
-) -> tuple[np.ndarray, list[Entry]]:
-    """Results may name each image's file. Ultralytics gives `1.jpg` and `01.jpg` one id."""
-    if listed or not rows or rows[0].file_name is None:
-        return _look_up(path, rows, "image_id", listed, where)
-    numbers, pairs = factorize(list(map(attrgetter("image_id", "file_name"), rows)))
-    is_unnamed = np.array([name is None for _, name in pairs])[numbers]
-    refuse_first(is_unnamed, where, "the file_name is missing, though other boxes have one")
-    return numbers, [Entry(*pair) for pair in pairs]
-
-
 def _look_up(
-    path: Path, rows: list[_Annotation], field: str, listed: Sequence[Entry], where: Locator
+    path: Path, key: str, numbers: np.ndarray, ids: list[Any], listed: list[Entry], where: Locator
 ) -> tuple[np.ndarray, list[Entry]]:
     """Each row's position among the listed entries, or among those in use if none are listed."""
-    numbers, ids = factorize(list(map(attrgetter(field), rows)))
-    entries = list(listed) or [_entry(field, id) for id in {str(id): id for id in ids}.values()]
+    entries = listed or [_entry(key, id) for id in {str(id): id for id in ids}.values()]
     positions = {str(entry.id_or_name): at for at, entry in enumerate(entries)}
     for at, entry in enumerate(entries):
         if positions[str(entry.id_or_name)] != at:
-            raise InputError(f"{path}: the {field} {entry.id!r} is listed twice")
-    numbers = np.array([positions.get(str(id), -1) for id in ids], np.int64)[numbers]
-    refuse_first(
-        numbers < 0, where, lambda row: f"{field} {getattr(rows[row], field)!r} is not listed"
-    )
-    return numbers, entries
+            raise InputError(f"{path}: the {key} {entry.id!r} is listed twice")
+    places = np.array([positions.get(str(id), -1) for id in ids], np.int64)[numbers]
+    refuse_first(places < 0, where, lambda row: f"{key} {ids[numbers[row]]!r} is not listed")
+    return places, entries
 
 
 def _entry(field: str, id: int | str) -> Entry:

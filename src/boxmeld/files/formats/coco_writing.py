@@ -14,7 +14,7 @@ from boxmeld.files.dataset.matching import without_extension
 from boxmeld.files.dataset.table import CROWD, BoxTable, Entry
 from boxmeld.files.formats import cells, contents
 
-_BATCH = 500_000  # records encoded at a time
+_BATCH = 50_000  # records encoded at a time
 _OWN_KEYS = {"id", "image_id", "file_name", "category_id", "score", "bbox", "poly", "rbox", CROWD}
 
 Record = dict[str, pl.Series | list[pl.Series]]  # each key's JSON text, or numbers for a list

@@ -42,15 +42,13 @@ class Clusters(NamedTuple):
 
 
 @allocating
-def new_clusters(size: int, voters: np.ndarray, fusion: tuple) -> Clusters:
+def new_clusters(size: int, voters: np.ndarray, fusion: Fusion) -> Clusters:
     last_seat = 0.0
     for voter in range(len(voters)):
         last_seat = maximum(last_seat, voters[voter, SEAT])
     words = (int(last_seat) >> 6) + 1
     tallies, pulls = np.empty(size * len(_TALLY), np.float64), np.empty(size, np.float64)
-    return Clusters(
-        tallies, pulls, np.empty(size * words, np.int64), words, voters, Fusion(*fusion)
-    )
+    return Clusters(tallies, pulls, np.empty(size * words, np.int64), words, voters, fusion)
 
 
 @helper

@@ -47,14 +47,14 @@ class Contest(NamedTuple):
 
 
 @allocating
-def new_contest(size: int, scores: np.ndarray, decay: tuple) -> Contest:
+def new_contest(size: int, scores: np.ndarray, decay: Decay) -> Contest:
     buckets = size // BUCKET + 1
     return Contest(
         aligned(buckets * BUCKET, scores),
         aligned(buckets * BUCKET, scores),
         aligned(2 * buckets, scores),
         np.empty(2 * buckets, np.uint32),
-        Decay(*decay),
+        decay,
     )
 
 

@@ -15,7 +15,7 @@ from boxmeld.kernels.cpu.memory import as_item, load_row, store_row
 from boxmeld.kernels.cpu.sorting import Sorter, new_sorter, sort
 from boxmeld.kernels.cpu.subroutines import allocating, helper, inline
 from boxmeld.kernels.formulas import Box
-from boxmeld.kernels.plan import Matching
+from boxmeld.kernels.plan import Decay, Fusion, Matching
 from boxmeld.kernels.voters import WEIGHT
 
 _SAMPLES = 96
@@ -55,22 +55,32 @@ def order_by_image(image_ids: np.ndarray, rows: np.ndarray) -> None:
 
 
 def merge_images(
-    columns: tuple,
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    image_ids: np.ndarray,
+    voter_numbers: np.ndarray,
+    voters: np.ndarray,
     rows: np.ndarray,
-    output: tuple,
-    like: Box,
-    matching: tuple,
-    suppression: bool | None,
-    decay: tuple | None,
-    fusion: tuple | None,
+    out_rows: np.ndarray,
+    out_scores: np.ndarray,
+    out_boxes: np.ndarray,
+    leaders: np.ndarray,
     limit: int,
+    rules: np.ndarray,
+    like: Box,
+    suppression: bool | None,
+    decay: bool | None,
+    fusion: bool | None,
 ) -> tuple[int, int]:
-    """Merges `rows`, which are in order of image, into `output`. Returns its length and the faults.
+    """Merges `rows`, which are in order of image. Returns the output's length and the faults.
 
-    Records come as plain tuples, which Numba takes in faster. Of `suppression`, `decay` and
-    `fusion` two are None, and their branches are never compiled.
+    Numba takes in plain arrays faster than any record, so `rules` holds a `Matching` and then a
+    `Decay` or a `Fusion`. Of the last three, two are None, and their branches are never compiled.
     """
-    given, out = Columns(*columns), Output(*output)
+    given = Columns(boxes, scores, labels, image_ids, voter_numbers, voters)
+    out = Output(out_rows, out_scores, out_boxes, leaders)
+    matching = Matching(int(rules[0]), rules[1], rules[2], rules[3], rules[4])
     for i in range(len(rows) if len(out.leaders) else 0):
         out.leaders[rows[i]] = -1
     size = start = 0  # of the largest image
@@ -79,14 +89,16 @@ def merge_images(
         size = length if length > size else size
         start += length
     keys = np.empty(2 * size, np.int64)
-    search = like, Matching(*matching), new_index(size, given.scores, like), new_sorter(size, keys)
+    search = like, matching, new_index(size, given.scores, like), new_sorter(size, keys)
     work = given, rows, _new_image(size, given.scores, like), out, search, limit
     if suppression is not None:
         count, faults = _merge_each(*work, None, None, True)
     if decay is not None:
-        count, faults = _merge_each(*work, new_contest(size, given.scores, decay), None, None)
+        contest = new_contest(size, scores, Decay(int(rules[5]), rules[6], rules[7]))
+        count, faults = _merge_each(*work, contest, None, None)
     if fusion is not None:
-        count, faults = _merge_each(*work, None, new_clusters(size, given.voters, fusion), True)
+        clusters = new_clusters(size, voters, Fusion(int(rules[5]), int(rules[6]), rules[7]))
+        count, faults = _merge_each(*work, None, clusters, True)
     return count, faults
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from boxmeld.kernels.formulas import Box
 from boxmeld.kernels.plan import Candidates, Merged, Plan, matching_for
 
 _ABSENT = np.empty(0, INT64)
-_FIRST_ROWS = np.arange(1024, dtype=np.uint32)
+_FEW = 512
+_FIRST_ROWS = [rows[:size] for rows in [np.arange(_FEW, dtype=np.uint32)] for size in range(_FEW)]
 _ROWS_PER_THREAD = 8_000  # fewer are done before a thread has started
 
 
@@ -31,59 +32,69 @@ def box_like(dtype: np.dtype, geometry: Geometry) -> Box:
 @lru_cache(maxsize=1024)
 def _prepare(plan: Plan, dtype: np.dtype, geometry: Geometry) -> tuple[Callable[..., Any], Any]:
     geometry.check_overlap(plan.overlap)
-    decay, fusion = plan.decay and tuple(plan.decay), plan.fusion and tuple(plan.fusion)
-    algorithm = None if decay or fusion else True, decay, fusion
-    kernel = compiled(images.merge_images, dtype, geometry.name, decay is None, fusion is None)
-    matching = tuple(matching_for(plan, dtype.itemsize))
-    return kernel, (box_like(dtype, geometry), matching, *algorithm)
+    rules = [*matching_for(plan, dtype.itemsize), *(plan.decay or plan.fusion or (0, 0, 0))]
+    flags = not (plan.decay or plan.fusion) or None, plan.decay and True, plan.fusion and True
+    kernel = compiled(images.merge_images, dtype, geometry.name, flags)
+    return kernel, (np.array(rules, np.float64), box_like(dtype, geometry), *flags)
 
 
 def merge(plan: Plan, candidates: Candidates, limit: int) -> Merged:
-    boxes, image_ids, voters = candidates.boxes, candidates.image_ids, candidates.voters
-    (size, width), dtype = boxes.shape, boxes.dtype
-    kernel, settings = _prepare(plan, dtype, candidates.geometry)
-    if dtype not in voters.prepared:
-        voters.prepared[dtype] = voters.table(dtype.itemsize)
-    given = (
-        boxes,
-        candidates.scores,
-        _ABSENT if candidates.labels is None else candidates.labels,
-        _ABSENT if image_ids is None else image_ids,
-        _ABSENT if candidates.voter_numbers is None else candidates.voter_numbers,
-        voters.prepared[dtype],
-    )
-    leaders = np.empty(size, INT64) if plan.fusion else _ABSENT
-
-    def merge_rows(rows: np.ndarray) -> Merged:
-        most = limit if image_ids is None and limit < size else len(rows)
-        out = np.empty(most, INT64), np.empty(most, dtype), np.empty((most, width), dtype), leaders
-        count, faults = kernel(given, rows, out, *settings, limit)
-        wanted = leaders if plan.fusion else None
-        return Merged(out[0][:count], out[1][:count], out[2][:count], faults, wanted)
-
+    image_ids, size = candidates.image_ids, len(candidates.scores)
+    leaders = np.empty(size, INT64) if plan.fusion else None
     if image_ids is None:  # nothing to sort, so small calls share their row numbers
-        is_small = size <= len(_FIRST_ROWS)
-        return merge_rows(_FIRST_ROWS[:size] if is_small else np.arange(size, dtype=np.uint32))
+        rows = _FIRST_ROWS[size] if size < _FEW else np.arange(size, dtype=np.uint32)
+        return _merge_rows(plan, candidates, limit, leaders, rows, size if size < limit else limit)
     rows = np.arange(size, dtype=np.uint32)
     compiled(images.order_by_image)(image_ids, rows)
     if size < 2 * _ROWS_PER_THREAD or (threads := thread_count()) < 2:
-        return merge_rows(rows)
-    return _on_threads(merge_rows, rows, image_ids[rows], min(threads, size // _ROWS_PER_THREAD))
+        return _merge_rows(plan, candidates, limit, leaders, rows, size)
 
-
-def _on_threads(
-    merge_rows: Callable[[np.ndarray], Merged], rows: np.ndarray, ids: np.ndarray, threads: int
-) -> Merged:
-    cuts = np.unique(ids.searchsorted(ids[:: len(rows) // (4 * threads)]))
+    threads, ids = min(threads, size // _ROWS_PER_THREAD), image_ids[rows]
+    shares = np.split(rows, np.unique(ids.searchsorted(ids[:: size // (4 * threads)]))[1:])
+    merge_share = partial(_merge_rows, plan, candidates, limit, leaders)
     with ThreadPoolExecutor(threads) as pool:  # one per call, as a pool does not survive a fork
-        parts = list(pool.map(merge_rows, np.split(rows, cuts[1:])))
+        parts = list(pool.map(merge_share, shares, map(len, shares)))
     return Merged(
         np.concatenate([part.indices for part in parts]),
         np.concatenate([part.scores for part in parts]),
         np.concatenate([part.boxes for part in parts]),
         int(np.bitwise_or.reduce([part.faults for part in parts])),
-        parts[0].leaders,
+        leaders,
     )
+
+
+def _merge_rows(
+    plan: Plan,
+    candidates: Candidates,
+    limit: int,
+    leaders: np.ndarray | None,
+    rows: np.ndarray,
+    most: int,
+) -> Merged:
+    """`rows` are in order of image, and give at `most` so many outputs."""
+    geometry, dtype = candidates.geometry, candidates.scores.dtype
+    labels, image_ids, numbers = candidates.labels, candidates.image_ids, candidates.voter_numbers
+    kernel, settings = _prepare(plan, dtype, geometry)
+    if (voters := candidates.voters.prepared.get(dtype)) is None:
+        voters = candidates.voters.prepared[dtype] = candidates.voters.table(dtype.itemsize)
+    indices, scores = np.empty(most, INT64), np.empty(most, dtype)
+    boxes = np.empty((most, geometry.columns), dtype)
+    count, faults = kernel(
+        candidates.boxes,
+        candidates.scores,
+        _ABSENT if labels is None else labels,
+        _ABSENT if image_ids is None else image_ids,
+        _ABSENT if numbers is None else numbers,
+        voters,
+        rows,
+        indices,
+        scores,
+        boxes,
+        _ABSENT if leaders is None else leaders,
+        limit,
+        *settings,
+    )
+    return Merged(indices[:count], scores[:count], boxes[:count], faults, leaders)
 
 
 def overlap(
