@@ -69,6 +69,5 @@ def test_methods_and_options_that_do_not_fit(yolo):
         bm.attach(model, bm.WBF(min_votes=2))
     with pytest.raises(TypeError, match="in_training"):
         bm.attach(model, bm.WBF(), in_training=True)
-    bm.attach(model, bm.NMS(overlap="probiou"))
     with pytest.raises(ValueError, match="for rotated boxes"):
-        model(picture(0))
+        bm.attach(model, bm.NMS(overlap="probiou"))

@@ -11,7 +11,6 @@ from boxmeld.adapting import Handle
 from boxmeld.adapting.models import device_of
 from boxmeld.core.errors import InputTypeError
 from boxmeld.fusion.method import MethodLike, single_source
-from boxmeld.fusion.warming import warm_up
 from boxmeld_adapters.mmdet import heads, settings
 
 _ATTRIBUTE = "_boxmeld_attachment"
@@ -36,7 +35,7 @@ def attach(model: Any, method: MethodLike, **options: Any) -> Handle:
     if reason := heads.why_not_switchable(detector, head):
         raise heads.refusal(detector, reason)
 
-    warm_up(method, dtype="float32", device=device_of(detector))
+    settings.prepare(method, device_of(detector))
     _unshare_test_cfg(detector)
     earlier = vars(head).get(_ATTRIBUTE)
     attachment = _Attachment(earlier.replaced_nms if earlier else head.test_cfg["nms"])

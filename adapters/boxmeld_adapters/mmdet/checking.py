@@ -16,7 +16,6 @@ from torch import nn
 
 from boxmeld.core.errors import InputError
 from boxmeld.fusion.method import single_source
-from boxmeld.fusion.warming import warm_up
 from boxmeld_adapters.mmdet import heads, settings
 
 Requests = dict[str, dict[str, Any]]  # our `nms` dicts, by their dotted key in the config
@@ -71,7 +70,7 @@ def _check(model: Any, requests: Requests) -> None:
     for key, nms in requests.items():
         if nms not in in_force:
             raise _without_effect(detector, key)
-        warm_up(single_source(settings.read(nms).method), dtype="float32")
+        settings.prepare(single_source(settings.read(nms).method))
 
 
 def _nms_in_force(detector: models.BaseDetector) -> Iterator[Any]:

@@ -49,7 +49,8 @@ class _Detector:
         self, images: Sequence[np.ndarray], scale: float, min_score: float
     ) -> list[Detections]:
         if scale not in self._pipelines:
-            self._pipelines[scale] = _test_pipeline(self._config, scale)
+            pads = getattr(self._model.data_preprocessor, "pad_size_divisor", 1) > 1
+            self._pipelines[scale] = _test_pipeline(self._config, scale, pads)
         model = candidates.without_nms(candidates.in_eval_mode(self._model), min_score)
         # One by one, as in `inference_detector`: a batch's padding would change the result.
         found = [_detect(model, image, *self._pipelines[scale]) for image in images]
@@ -70,7 +71,7 @@ def _detect(model: Any, image: np.ndarray, pipeline: Compose, zoom: float) -> De
     return Detections(boxes, found.scores, found.labels)
 
 
-def _test_pipeline(config: Any, scale: float) -> tuple[Compose, float]:
+def _test_pipeline(config: Any, scale: float, pads: bool) -> tuple[Compose, float]:
     """The pipeline for arrays at `scale`, and the zoom left to do if it has no `Resize`."""
     loader, *rest = get_test_pipeline_cfg(config)
     scope = {"_scope_": config.get("default_scope", "mmdet")}
@@ -79,18 +80,24 @@ def _test_pipeline(config: Any, scale: float) -> tuple[Compose, float]:
     steps = [step for step in steps if not isinstance(step, LoadAnnotations)]
     if scale != 1:
         for step in steps:
-            _enlarge(step, scale)
+            _enlarge(step, scale, pads)
     return Compose(steps), 1.0 if any(isinstance(step, Resize) for step in steps) else float(scale)
 
 
-def _enlarge(step: Any, scale: float) -> None:
+def _enlarge(step: Any, scale: float, pads: bool) -> None:
     if isinstance(step, Resize) and step.scale is not None:
-        step.scale = tuple(max(1, round(side * scale)) for side in step.scale)
+        # MMYOLO's models pad nothing themselves, and rely on their pipeline's size.
+        keeps_strides = not pads and not any(side % _LARGEST_STRIDE for side in step.scale)
+        exact = tuple(max(1, round(side * scale)) for side in step.scale)
+        step.scale = _in_whole_strides(step.scale, scale) if keeps_strides else exact
     elif isinstance(step, Resize):
         step.scale_factor = tuple(factor * scale for factor in step.scale_factor)
     elif isinstance(step, Pad) and step.size is not None:
-        strides = (math.ceil(side * scale / _LARGEST_STRIDE) for side in step.size)
-        step.size = tuple(count * _LARGEST_STRIDE for count in strides)
+        step.size = _in_whole_strides(step.size, scale)
+
+
+def _in_whole_strides(size: Sequence[int], scale: float) -> tuple[int, ...]:
+    return tuple(math.ceil(side * scale / _LARGEST_STRIDE) * _LARGEST_STRIDE for side in size)
 
 
 def _class_names(loaded: nn.Module, model: nn.Module) -> Mapping[int, str] | None:

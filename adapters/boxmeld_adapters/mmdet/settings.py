@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from boxmeld.core.errors import BoxmeldError
+from boxmeld.core.geometry import BoxFormat
 from boxmeld.fusion.method import under_settings
+from boxmeld.fusion.warming import warm_up
 from boxmeld.methods import Method
 
 # These reach an `nms` dict from a base config or from MMEngine, and change no result.
@@ -49,3 +51,9 @@ def write(method: Method, replaced: Mapping[str, Any] | None) -> dict[str, Any]:
     nms = under_settings(method, *inherited, None).to_dict()
     nms["type"] = f"boxmeld.{type(method).__name__}"
     return nms | {key: replaced[key] for key in _LIMITS if key in replaced}
+
+
+def prepare(method: Method, device: str = "cpu") -> None:
+    """Compiles now. Only its overlap can show that a head will give rotated boxes."""
+    box_format: BoxFormat = "rotated" if method.overlap == "probiou" else "xyxy"
+    warm_up(method, box_format=box_format, dtype="float32", device=device)

@@ -12,7 +12,6 @@ from mmengine.structures import InstanceData
 from boxmeld.adapting import Postprocessor
 from boxmeld.adapting.models import stand_in
 from boxmeld.core.errors import InputError
-from boxmeld.fusion.warming import warm_up
 from boxmeld_adapters.mmdet import candidates, heads, settings
 from boxmeld_adapters.mmdet.converting import instances_of, to_detections, to_instances
 
@@ -46,7 +45,7 @@ class BoxmeldTTAModel(BaseTTAModel):
         limits = [limit for limit in (max_num, config["max_per_img"]) if limit and limit > 0]
         self._max_detections = min(limits, default=None)
         self._postprocess = Postprocessor(method)
-        warm_up(method, dtype="float32")
+        settings.prepare(method)
         has_masks = candidates.predicts_masks(heads.plain_detector(self.module))
         self._fuses_candidates = config["candidates"] and not has_masks
 

@@ -41,7 +41,7 @@ def of_rcnn(
     boxes = heads.box_coder.decode_single(
         deltas.reshape(-1, 4)[positions], torch.cat(proposals)[rows]
     )
-    found = Found(_clip(boxes, image_ids, shapes), dense.take(positions), labels, image_ids)
+    found = Found(_clip(boxes, image_ids, shapes), dense.flatten()[positions], labels, image_ids)
     is_sliver = (found.boxes[:, 2:] - found.boxes[:, :2] < _SMALLEST_SIDE).any(1)
     kept = (~is_sliver).nonzero()[:, 0]
     return Found(*(column[kept] for column in found))
@@ -50,7 +50,7 @@ def of_rcnn(
 def of_ssd(model: Any, outputs: dict[str, Tensor], anchors: list[Tensor], shapes: Shapes) -> Found:
     dense = outputs["cls_logits"].softmax(-1)[..., 1:].mT.contiguous()  # without the background
     positions = positions_over(dense, model.score_thresh)
-    scores = dense.take(positions)
+    scores = dense.flatten()[positions]
     groups, places = _unravel(positions, dense.shape[2])
     best = strongest(scores, model.topk_candidates, groups)  # per image and class
     (image_ids, labels), places = _unravel(groups[best], dense.shape[1]), places[best]

@@ -15,7 +15,7 @@ from boxmeld.adapting import Detector
 from boxmeld.adapting.models import shrink_by_padding
 from boxmeld.core.batches import split_images
 from boxmeld.core.detections import Detections, columns_of
-from boxmeld_adapters.ultralytics import support
+from boxmeld_adapters.ultralytics import subclasses, support
 from boxmeld_adapters.ultralytics.converting import to_detections
 from boxmeld_adapters.ultralytics.head import Head, Settings, is_finished, raw_tensor
 
@@ -30,10 +30,14 @@ class _Detector:
 
     def __init__(self, model: Any) -> None:
         quiet = {"mode": "predict", "save": False, "verbose": False, "rect": True}
-        self._predictor = support.predictor_class(model)(overrides={**model.overrides, **quiet})
+        kind = support.predictor_class(model)
+        kind = type(model.predictor) if isinstance(model.predictor, kind) else kind
+        self._predictor = kind(overrides={**model.overrides, **quiet})
         self._predictor.setup_model(model.model, verbose=False)
         network = self._predictor.model
         self.class_names: Mapping[int, str] | None = dict(network.names)
+        only = self._predictor.args.classes
+        self.classes = None if only is None else np.ravel(only).tolist()
         self.kernels = support.kernels_for(model.task, self._predictor.device)
         self._is_fixed = hasattr(network, "imgsz") and not getattr(network, "dynamic", False)
         size = network.imgsz if self._is_fixed else self._predictor.args.imgsz
@@ -52,12 +56,17 @@ class _Detector:
         batch = predictor.preprocess(frames)
         preds = network(batch)
 
-        if is_finished(raw := raw_tensor(preds), getattr(network, "end2end", False)):
+        # A postprocess of the model's own may edit what goes into NMS, and what comes out.
+        is_stock, is_marked = (
+            subclasses.is_stock(predictor.postprocess),
+            getattr(network, "end2end", False),
+        )
+        if not is_stock or is_finished(raw := raw_tensor(preds), is_marked):
             predictor.args, predictor.batch = copy(predictor.args), [[""] * len(frames)]
             predictor.args.conf = min_score
             return list(map(to_detections, predictor.postprocess(preds, batch, frames)))
 
-        settings = Settings(min_score, multi_label=True)
+        settings = Settings(min_score, multi_label=True, classes=self.classes)
         head = Head(raw, predictor.args.task, len(network.names), settings)
         tables = split_images(head.candidates.replace(fields={}), len(frames))
         for table, frame in zip(tables, frames, strict=True):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from ultralytics.utils.ops import xyxy2xywh
 
 from boxmeld.adapting import Postprocessor, yolo
 from boxmeld.core import arrays
@@ -80,6 +81,21 @@ def with_raw_tensor(preds: Any, tensor: torch.Tensor) -> Any:
     if isinstance(preds, list | tuple):
         return type(preds)((with_raw_tensor(preds[0], tensor), *preds[1:]))
     return tensor
+
+
+def before_top_k(preds: Any, model: Any, task: str) -> torch.Tensor | None:
+    """The dense output behind the rows of a PyTorch head that needs no NMS, or None.
+
+    Up to 8.4.138 YOLO26 runs that head by default, and discards its other one as it starts.
+    """
+    branches = preds[1] if isinstance(preds, list | tuple) and len(preds) > 1 else None
+    if not isinstance(branches, dict) or "one2one" not in branches:
+        return None
+    while not isinstance(model, torch.nn.Sequential):
+        model = model.model
+    head: Any = model[-1]
+    dense = head._inference(branches["one2one"])
+    return dense if task == "obb" else torch.cat([xyxy2xywh(dense[:, :4].mT).mT, dense[:, 4:]], 1)
 
 
 def is_finished(raw: torch.Tensor, marked_end2end: bool) -> bool:

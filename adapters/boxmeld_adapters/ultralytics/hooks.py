@@ -7,6 +7,7 @@ NMS had made them. Stock code then only filters, and builds masks, keypoints and
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,14 +16,16 @@ from boxmeld.adapting import Postprocessor
 from boxmeld.core.detections import Detections
 from boxmeld.core.errors import InputError
 from boxmeld.methods import NMS
-from boxmeld_adapters.ultralytics import support
+from boxmeld_adapters.ultralytics import subclasses, support
 from boxmeld_adapters.ultralytics.head import (
     Head,
     Settings,
+    before_top_k,
     is_finished,
     raw_tensor,
     with_raw_tensor,
 )
+from boxmeld_adapters.ultralytics.subclasses import Step
 
 # Gives a predictor's or a validator's present postprocessor, or None for stock.
 Lookup = Callable[[Any], Postprocessor | None]
@@ -33,38 +36,58 @@ class _Hook(ABC):
 
     def __init__(self, host: Any, lookup: Lookup) -> None:
         self._host, self._lookup, self._stock = host, lookup, host.postprocess
+        self._is_stock = subclasses.is_stock(self._stock)
         host.postprocess = host._boxmeld_hook = self
 
     def __call__(self, preds: Any, *args: Any, **kwargs: Any) -> Any:
         postprocessor = self._lookup(self._host)
         if postprocessor is None:
             return self._stock(preds, *args, **kwargs)
-        rows, marks = self._finish(raw_tensor(preds), postprocessor, kwargs.get("iou"))
+        if self._is_stock:
+            return self._run(postprocessor, self._stock, preds, *args, **kwargs)
+        seam = partial(self._run, postprocessor)
+        return subclasses.run_with_seam(self._host, self._stock, seam, preds, *args, **kwargs)
+
+    def _run(
+        self, postprocessor: Postprocessor, stock: Step, preds: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        rows, marks = self._finish(preds, postprocessor, kwargs.get("iou"))
         with _replaced(self._host, marks):
-            return self._stock(with_raw_tensor(preds, rows), *args, **kwargs)
+            return stock(with_raw_tensor(preds, rows), *args, **kwargs)
 
     @abstractmethod
     def _finish(
-        self, raw: torch.Tensor, postprocessor: Postprocessor, loose_iou: float | None
+        self, preds: Any, postprocessor: Postprocessor, loose_iou: float | None
     ) -> tuple[torch.Tensor, dict[str, Any]]:
         """The final rows, and the attributes that make the host take them as such."""
 
-    def _head(self, raw: torch.Tensor, model: Any, **particular: Any) -> Head:
-        """`model` is whatever has the model's `names` and `end2end`."""
+    def _head(self, preds: Any, model: Any, **particular: Any) -> Head:
+        args, raw = self._host.args, raw_tensor(preds)
         if is_finished(raw, getattr(model, "end2end", False)):
-            raise InputError(support.NO_CANDIDATES)
-        args = self._host.args
+            is_asked_for = support.NMS_IS_OPTIONAL and args.nms is False
+            if is_asked_for or (dense := before_top_k(preds, model, args.task)) is None:
+                raise InputError(support.NO_CANDIDATES)
+            raw = dense
         settings = Settings(args.conf, args.iou, args.max_det, **particular)
         return Head(raw, args.task, len(model.names), settings)
 
 
 class ValidatorHook(_Hook):
+    def __init__(self, host: Any, lookup: Lookup) -> None:
+        super().__init__(host, lookup)
+        self._init_metrics, host.init_metrics = host.init_metrics, self._note_model
+
+    def _note_model(self, model: Any) -> None:
+        """A validator is shown its model only here, and does not keep it."""
+        self._model = model
+        self._init_metrics(model)
+
     def _finish(
-        self, raw: torch.Tensor, postprocessor: Postprocessor, loose_iou: float | None
+        self, preds: Any, postprocessor: Postprocessor, loose_iou: float | None
     ) -> tuple[torch.Tensor, dict[str, Any]]:
         args = self._host.args
         agnostic = args.single_cls or args.agnostic_nms
-        head = self._head(raw, self._host, agnostic=agnostic, multi_label=True)
+        head = self._head(preds, self._model, agnostic=agnostic, multi_label=True)
         return head.rows(head.merge(postprocessor)), {"end2end": True}
 
 
@@ -79,11 +102,11 @@ class PredictorHook(_Hook):
             host.trackers[0].setup_predictor(host)
 
     def _finish(
-        self, raw: torch.Tensor, postprocessor: Postprocessor, loose_iou: float | None
+        self, preds: Any, postprocessor: Postprocessor, loose_iou: float | None
     ) -> tuple[torch.Tensor, dict[str, Any]]:
         host = self._host
         head = self._head(
-            raw, host.model, agnostic=host.args.agnostic_nms, classes=host.args.classes
+            preds, host.model, agnostic=host.args.agnostic_nms, classes=host.args.classes
         )
         merged = head.merge(postprocessor)
         if loose_iou is not None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -9,16 +10,21 @@ import ultralytics
 from ultralytics.engine.model import Model
 from ultralytics.models.rtdetr import RTDETRPredictor, RTDETRValidator
 from ultralytics.models.yolo.detect import DetectionPredictor, DetectionValidator
+from ultralytics.utils import DEFAULT_CFG_DICT, ops
 
 from boxmeld.core.errors import InputError, InputTypeError
 
 _BOX_TASKS = ("detect", "segment", "pose", "obb")
 
+# In newer releases `nms=False` asks for the head without NMS. In older ones it is just the default.
+NMS_IS_OPTIONAL = DEFAULT_CFG_DICT.get("nms") is None
+
+_WAY_OUT = "Export it without nms=True (YOLO26 and YOLOv10 need a newer Ultralytics for that)"
+if NMS_IS_OPTIONAL:
+    _WAY_OUT = "Run it without nms=False, or export it with neither nms=True nor nms=False"
 NO_CANDIDATES = (
-    "this model returns finished boxes, so there is no NMS for boxmeld to replace. Run it without "
-    "nms=False, or export it with neither nms=True nor nms=False. (Older Ultralytics releases run "
-    "YOLO26 and YOLOv10 this way by default: upgrade.) To fuse its finished boxes with others, "
-    "use boxmeld.Ensemble"
+    f"this model returns finished boxes, so there is no NMS for boxmeld to replace. {_WAY_OUT}. "
+    "To fuse its finished boxes with others, use boxmeld.Ensemble"
 )
 STOCK_EXPORT = (
     "nms=True would build stock NMS into the export, not the attached method. Export without it "
@@ -64,9 +70,12 @@ def check_release(with_indices: bool = False) -> None:
     """Tries the feature that the adapter rests on: stock code that only filters final rows."""
     rows = torch.ones(1, 2, 7)
     with suppress(ImportError, TypeError, IndexError, RuntimeError):
-        from ultralytics.utils.nms import non_max_suppression
-
-        output = non_max_suppression(rows, end2end=True, return_idxs=with_indices)
+        home = (
+            ops if hasattr(ops, "non_max_suppression") else import_module("ultralytics.utils.nms")
+        )
+        output = home.non_max_suppression(
+            rows, end2end=True, **{"return_idxs": True} if with_indices else {}
+        )
         if torch.equal(output[0][0] if with_indices else output[0], rows[0]):
             return
     purpose = " for tracking with ReID" if with_indices else ""

@@ -33,7 +33,8 @@ class Handle:
 class Detector(Protocol):
     """A model as a source for `Ensemble`. Calling it leaves the model as it was.
 
-    It may have a dict `kernels`, with the keywords of `warm_up` that fit its boxes.
+    It may have a dict `kernels`, with the keywords of `warm_up` that fit its boxes, and a list
+    `classes`, if it looks for only those labels.
     """
 
     class_names: Mapping[int, str] | None  # by label; None or mere numbers if the model has none

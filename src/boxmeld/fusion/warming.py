@@ -35,8 +35,6 @@ def warm_up(
         >>> bm.warm_up(bm.WBF(), dtype="float32")
     """
     method, geometry = as_method(method), geometry_of(box_format)
-    if method.overlap not in geometry.overlaps:
-        geometry = ROTATED
     sources = len(method.weights or "1")
     warm_up_scans()
     for kind in (dtype,) if dtype else ("float32", "float64"):

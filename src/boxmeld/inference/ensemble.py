@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -80,15 +81,19 @@ class Ensemble:
         self._detectors = [as_detector(number, model) for number, model in enumerate(models)]
         own_names = [detector.class_names for detector in self._detectors]
         self.class_names, self._relabellings = unite_labels(own_names, class_names)
-        declared = [relabelling.declared for relabelling in self._relabellings]
+        declared = [
+            relabelling.declared(getattr(detector, "classes", None))
+            for relabelling, detector in zip(self._relabellings, self._detectors, strict=True)
+        ]
         method = under_settings(self.method, None, False, self._min_score)
         self._voting = Voting(method, declared, len(self._views))
         self._voting.check_votes("models")
         for view in self._views:
             view.show(np.zeros((2, 2, 3), np.uint8))  # mirroring is a kernel too
-        self.box_format: BoxFormat = "xyxy"
+        self.box_format: BoxFormat = "rotated" if method.overlap == "probiou" else "xyxy"
+        unknown: dict[str, Any] = {"box_format": self.box_format}
         for model in self._voting.active_models:
-            kernels = getattr(self._detectors[model], "kernels", {})
+            kernels = getattr(self._detectors[model], "kernels", unknown)
             self.box_format = kernels.get("box_format", self.box_format)
             warm_up(method, **kernels)
 

@@ -1,6 +1,6 @@
 """From each model's own labels to those of an ensemble's output."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import count
 from numbers import Integral
 
@@ -22,11 +22,17 @@ class Relabelling:
 
     def __init__(self, model: int, names: Names | None, outputs: dict[int, int]) -> None:
         self._model, self._lookup = model, None
-        self.declared = None if names is None else set(outputs.values())
+        self._outputs = outputs
         if names is not None:
             labels = range(max(names, default=-1) + 2)  # the last stands for all out of range
             lookup = [outputs.get(n, _LEFT_OUT if n in names else _UNNAMED) for n in labels]
             self._lookup = np.array(lookup, np.int64)
+
+    def declared(self, only: Collection[int] | None) -> set[int] | None:
+        """The output labels that the model can find, or None for all. It looks for `only` these."""
+        if self._lookup is None:
+            return None if only is None else set(only)
+        return {to for label, to in self._outputs.items() if only is None or label in only}
 
     def __call__(self, labels: Integers) -> tuple[Integers, Mask | bool]:
         """The output labels, and which rows are of a class that is not left out."""

@@ -48,7 +48,8 @@ def compile_kernels(*methods: str, config: Path | None = None) -> None:
         warm_up_others()
         advance()
         for method in chosen:
-            warm_up(method)
+            if method.overlap != "probiou":
+                warm_up(method)
             warm_up(method, box_format="rotated")
             advance()
     say(f"Compiled {', '.join(type(method).__name__ for method in chosen)}.")

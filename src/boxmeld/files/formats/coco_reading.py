@@ -71,7 +71,8 @@ class _Records:
     """Annotations as columns, gathered piece by piece."""
 
     def __init__(self, where: Locator) -> None:
-        self.where, self.shape, self.count = where, shapes.XYWH, 0
+        self.where, self.count = where, 0
+        self.shape: shapes.Shape = shapes.XYWH
         self.image_key: tuple[str, ...] = ("image_id",)
         self.images: dict[Any, int] = defaultdict(count().__next__)
         self.classes: dict[Any, int] = defaultdict(count().__next__)
