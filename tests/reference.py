@@ -143,7 +143,7 @@ def cluster_score(rule, members, weights):
         "box_and_model_avg": sum(scores) / member_weight * present / sum(weights),
         "absent_model_aware_avg": sum(scores) / (member_weight + sum(weights) - present),
     }[rule]
-    return min(score, 1)
+    return score if max(scores) > 1 else min(score, 1)
 
 
 def wbf(method, rows, weights):

@@ -140,4 +140,5 @@ def test_an_ensemble_honours_a_model_s_classes():
     (found,) = bm.Ensemble([limited], max_detections=None)([IMAGES[0]])
     assert found.scores.tolist() == everything[everything.labels == label].scores.tolist()
     (both,) = bm.Ensemble([limited, other], max_detections=None)([IMAGES[0]])
-    np.testing.assert_allclose(both.scores, everything.scores, atol=1e-5)  # no vote against others
+    others = (table[table.labels != label].scores for table in (both, everything))
+    np.testing.assert_allclose(*others, atol=1e-5)  # it does not vote against them

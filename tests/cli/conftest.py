@@ -1,3 +1,4 @@
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -16,3 +17,9 @@ def boxmeld(tmp_path, monkeypatch, capsys):
         return SimpleNamespace(status=status, out=out, err=err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def advice():
+    """The options that a refusal gives first."""
+    return lambda message: re.search(r"give (--.*?)(, or --trust.*| to go on.*)?$", message)[1]

@@ -166,3 +166,20 @@ def test_predict_with_a_named_model_reports_unreadable_images(boxmeld, monkeypat
     assert {k.name for k in table.classes} <= {
         *models.get_model_weights(name).DEFAULT.meta["categories"]
     }
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [
+        ("file/out.csv", "Not a directory"),
+        ("folder.csv", "in the way"),
+        ("labels", "x.txt is already taken"),
+        ("out.csv --format kaggle", "--output-fields"),
+    ],
+)
+def test_predict_tries_its_output_first(output, cause, boxmeld, put, monkeypatch):
+    monkeypatch.setattr("boxmeld.cli.models.load", lambda *_: (pytest.fail, ["cat"]))
+    for name in ("file", "folder.csv/mine", "images/a/x.jpg", "images/b/x.jpg"):
+        put(name, "")
+    done = boxmeld("predict", "model", "--source", "images", "-o", *output.split())
+    assert (done.status, cause in done.err) == (1, True)

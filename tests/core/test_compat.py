@@ -99,3 +99,17 @@ class TestEveryFunction:
             function([[A]], [[0.9]], [[0]], weights=[1, 1, 1])
         with pytest.raises(ValueError, match="finite, but row 1"):
             function([[A, [0, 0, np.nan, 1]]], [[0.9, 0.8]], [[0, 0]])
+
+
+def test_names_as_labels():
+    boxes, scores = [[[0.1, 0.1, 0.5, 0.5]] * 3], [[0.9, 0.8, 0.7]]
+    for function in (ours.nms, ours.soft_nms, ours.weighted_boxes_fusion):
+        assert sorted(set(function(boxes, scores, [["hen", "goat", "hen"]])[2])) == ["goat", "hen"]
+    assert ours.weighted_boxes_fusion(boxes, scores, [["3", "3", "3"]])[2].tolist() == [3.0]
+
+
+@pytest.mark.parametrize("rule", ["avg", "max", "box_and_model_avg", "absent_model_aware_avg"])
+def test_scores_in_percent_are_not_flattened(rule):
+    boxes = [[[0.1, 0.1, 0.2, 0.2], [0.5, 0.5, 0.7, 0.7]]]
+    fused = ours.weighted_boxes_fusion(boxes, [[95, 30]], [[0, 0]], conf_type=rule)
+    assert fused[1].tolist() == [95, 30]

@@ -70,3 +70,18 @@ def test_map_coordinates_keep_their_digits():
     assert bm.WBF()(bm.Detections(boxes, np.float32([0.9, 0.8]))).boxes.tolist() == boxes[:1]
     whole = np.array([[412000, 85000001, 412003, 85000004]] * 2)
     assert bm.ops.nms(whole, [0.9, 0.8], 0.5).tolist() == [0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_classes_that_meet_are_decided_by_vote(device, seed):
+    rng, weights = np.random.default_rng(seed), (1, 3, 2)
+    sources = [source(rng, 20, device, objects=3, images=2) for _ in weights]
+    fused = bm.WBF(class_agnostic=True, weights=weights)(*sources, max_detections=5).numpy()
+    given = bm.Detections.cat(sources).numpy()
+    for row, label in enumerate(fused.labels):
+        best = {}
+        for member in np.flatnonzero(fused.clusters == row):
+            key, vote = (given.labels[member], member // 20), given.scores[member]
+            best[key] = max(best.get(key, 0), vote * weights[member // 20])
+        votes = {kind: sum(v for (k, _), v in best.items() if k == kind) for kind, _ in best}
+        assert label == max(votes, key=votes.get)

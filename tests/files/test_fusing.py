@@ -201,3 +201,19 @@ def test_class_names_match_as_in_ensembles(put, listed):
     coco = put("coco.csv", header + "a,dining table,0.2,1,1,90,90\na,tv,0.6,1,1,90,90\n")
     fused = listed(files.fuse([files.read(voc), files.read(coco)]))
     assert [row[1:3] for row in fused] == [("tvmonitor", 0.7), ("diningtable", 0.4)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "images"),
+    [
+        ("val/a.jpg", "/home/me/data/val/a.JPG", 1),
+        ("/kaggle/input/test/a.jpg", "D:\\data\\images\\a.jpg", 1),
+        ("val//a.jpg", "a", 1),
+        ("val/a.jpg", "train/a.jpg", 2),
+    ],
+)
+def test_paths_match_however_they_are_spelt(first, second, images, put):
+    paths = [put("a.csv", ""), put("b.csv", "")]
+    for path, name in zip(paths, (first, second), strict=True):
+        path.write_text(f"image,x1,y1,x2,y2\n{name},1,1,9,9")
+    assert len(files.fuse(list(map(files.read, paths))).images) == images

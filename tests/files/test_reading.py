@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from boxmeld import files
 from boxmeld.files import storage
@@ -106,6 +107,8 @@ BAD = [
     ("a.txt", "0 .5 .5 .1 .1\n\n0 .5 .5 .1\n", "line 3: 4 values"),
     ("a.txt", "0 50 50 10 10\n", "line 1: YOLO values are from 0 to 1"),
     ("a.txt", "0 .1 .1 .2 .1 .2 .2\n", "line 1: the last value"),
+    ("a.csv", "a.jpg,n/a,2,3,4,cat\nb.jpg,1,2,3,4,cat", "row 1: x1 'n/a'"),
+    ("a.txt", "1,-1,2,,4,5,.5,-1,-1,-1", "line 1: y '' is not a number"),
     ("a.xml", "<a/>", "expected .json"),
 ]
 
@@ -252,3 +255,64 @@ def test_real_detections_agree_across_formats(data, put):
     unnamed = [folder / "voc_detections_score_second", folder / "voc_labels_yolo"]
     with pytest.raises(ValueError, match="number classes differently"):
         files.fuse([files.read(path) for path in unnamed])
+
+
+BARGE = (10, 10, 50, 10, 50, 30, 10, 30)
+LAYOUTS = {
+    "RetinaNet": ("a.csv", "x/1.jpg,1,2,3,4,keg\nx/2.jpg,,,,,", ("x/1.jpg", "keg", 1, 1, 2, 3, 4)),
+    "Global Wheat": (
+        "a.csv",
+        "image_name,BoxesString\np,1 2 3 4;5 6 7 8",
+        ("p", "0", 1, 1, 2, 3, 4),
+    ),
+    "MOT": ("det.txt", "7,-1,1,2,3,4,0.5,-1,-1,-1", (7, "0", 0.5, 1, 2, 4, 6)),
+    "MOT's labels": ("gt.txt", "7, 3, 1, 2, 3, 4, 1, 2, 0.8", (7, "2", 1, 1, 2, 4, 6)),
+    "DOTA": ("P1.txt", "gsd:1\n10 10 50 10 50 30 10 30 barge 0", ("P1", "barge", 1, *BARGE)),
+    "DOTA's results": (
+        "Task1_ship.txt",
+        "P1 .5 10 10 50 10 50 30 10 30",
+        ("P1", "ship", 0.5, *BARGE),
+    ),
+    "pose": (
+        "a.txt",
+        "0 .5 .5 .2 .2" + " .5 .5 .9" * 17 + " .7",
+        ("a", "0", 0.7, 0.4, 0.4, 0.6, 0.6),
+    ),
+    "polygons": (
+        "a.txt",
+        "0 .1 .2 .3 .2 .2 .4 .7\n0" + " .1 .2" * 7 + " .6",
+        ("a", "0", 0.7, 0.1, 0.2, 0.3, 0.4),
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_that_a_field_has_made_common(layout, put, listed):
+    name, content, first = LAYOUTS[layout]
+    assert listed(files.read(put(name, content)))[0] == first
+
+
+def test_a_data_yaml_is_its_validation_labels(put, tmp_path, listed):
+    (tmp_path / "valid/images").mkdir(parents=True)
+    for name in ("a.png", "empty.png"):
+        Image.new("RGB", (200, 100)).save(tmp_path / "valid/images" / name)
+    put("valid/labels/a.txt", "1 .5 .5 .2 .2")
+    table = files.read(put("data.yaml", "val: ../valid/images\nnames: [cat, dog]"))
+    assert listed(table.in_units(False, "")) == [("a.png", "dog", 1, 80, 40, 120, 60)]
+    assert len(table.images) == 2
+    assert listed(files.read(tmp_path / "valid/labels"))[0][1] == "dog"
+
+
+@pytest.mark.parametrize(("name", "blank"), [("a.csv.gz", "\n"), ("b.csv.gz", ",,,\r\n")])
+def test_memory_follows_the_boxes_not_the_empty_lines(name, blank, put):
+    text = CLEAN + blank * 20_000_000 + "b,cup,-1,5,6,7,8"
+    path = put(name, gzip.compress(text.encode(), 1))
+    assert len(storage.read_text(path, ",").content) < 1000
+    with pytest.raises(ValueError, match="row 20000005: -1"):
+        files.read(path)
+
+
+def test_results_are_cut_into_pieces_only_between_records(put):
+    rows = [result(image_id="},{" * (n % 50), score=n / 9999) for n in range(9999)]
+    table = files.read(put("a.json", json.dumps(rows)))
+    assert [table.images[n].id for n in table.image_numbers] == [row["image_id"] for row in rows]

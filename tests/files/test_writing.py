@@ -1,11 +1,14 @@
 import csv
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from pycocotools.coco import COCO
 
-from boxmeld import files
+from boxmeld import BoxmeldWarning, files
 from boxmeld.files import storage
 from boxmeld.files.dataset.table import detections_of
 
@@ -73,7 +76,9 @@ def test_csv_keeps_the_first_input_s_columns(put, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+A1", "-A1", "@SUM(A1)", "'=x", 'é, "a"\nb', "-3"])
+@pytest.mark.parametrize(
+    "text", ["=1+1", "+A1", "-A1", "-2+cmd|a!A0", "-SUM(1)", "@SUM(A1)", "'=x", 'é, "a"\nb', "-3"]
+)
 def test_text_stays_text_in_a_spreadsheet(text, put, tmp_path, listed):
     box = {"image_id": text, "category_id": text, "bbox": [-1, 2, 30, 40], "score": 0.5}
     files.write(files.read(put("a.json", json.dumps([box]))), tmp_path / "b.csv")
@@ -81,6 +86,12 @@ def test_text_stays_text_in_a_spreadsheet(text, put, tmp_path, listed):
         _, row = csv.reader(stream)
     assert row[:2] == [text if text[0] == "é" or text == "-3" else "'" + text] * 2
     assert [str(cell) for cell in listed(files.read(tmp_path / "b.csv"))[0][:2]] == [text] * 2
+
+
+@pytest.mark.parametrize("text", ["-0Xyz_abc", "-1.5 10 -20 2e3", "-a-b_c.jpg", "+1 2"])
+def test_what_cannot_run_gets_no_apostrophe(text, put, tmp_path):
+    files.write(files.read(put("a.csv", f"image,x1,y1,x2,y2\n{text},1,2,3,4")), tmp_path / "b.csv")
+    assert (tmp_path / "b.csv").read_text().splitlines()[1].startswith(text + ",")
 
 
 def in_csv(put, *images):
@@ -129,6 +140,33 @@ def test_an_interrupt_leaves_the_old_file(put):
     with pytest.raises(KeyboardInterrupt):
         interrupted(path)
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGTERM")
+def test_sigterm_leaves_no_hidden_folder(put):
+    path = put("a.json", "old")
+    code = (
+        "import os, sys, time; from boxmeld.files import storage\n"
+        "with storage.writing(sys.argv[1]) as stream: os.kill(os.getpid(), 15); time.sleep(9)"
+    )
+    assert subprocess.run([sys.executable, "-c", code, path]).returncode == -15
+    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+def test_what_is_left_out_is_named_in_one_warning(put, tmp_path):
+    box = {"image_id": 3, "category_id": 9, "bbox": [1, 2, 30, 40], "attributes": {"wet": True}}
+    images = [{"id": 3, "file_name": "a.jpg", "width": 50, "height": 60, "license": 2}]
+    annotations = [box, {**box, "iscrowd": 1}]
+    content = {"info": {"year": 2020}, "images": images, "annotations": annotations}
+    table = files.read(put("a.json", json.dumps(content)))
+    with pytest.warns(BoxmeldWarning) as caught:
+        files.write(table, tmp_path / "out")
+    assert [str(warning.message).partition(": ")[2] for warning in caught] == [
+        "attributes, 1 crowd region(s), info, license"
+    ]
+    files.write(table, tmp_path / "b.csv")
+    back = files.read(tmp_path / "b.csv")
+    assert (back.crowds.tolist(), back.fields["attributes"][0]) == ([0, 1], '{"wet": true}')
 
 
 def test_normalised_boxes_need_sizes_for_coco(put, tmp_path):

@@ -39,3 +39,12 @@ def test_one_and_two_stage_models_and_one_without_nms_all_vote():
     (together,) = bm.Ensemble(models, bm.WBF(), **settings)(images)
     assert all(len(source) for source in alone)
     assert together.scores.tolist() == pytest.approx(bm.WBF()(*alone).scores.tolist())
+
+
+def test_a_model_that_pads_nothing_gets_whole_strides(data):
+    """As MMYOLO's, whose necks fail on any other size."""
+    config = tiny.SHIPPED / "configs" / tiny.CONFIGS["yolox"]
+    model = init_detector(config, str(data / "models" / "yolox_nano_mmdet.pth"), "coco", "cpu")
+    model.data_preprocessor.pad_size_divisor = 1
+    (found,) = bm.Ensemble([model], scales=(0.83,))([data / "demo" / "coffee.jpg"])
+    assert found.scores[0] > 0.5

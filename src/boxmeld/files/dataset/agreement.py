@@ -1,5 +1,7 @@
 """Measures, on a sample, how well a reading fits: with the images, and with another source."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from boxmeld import ops
@@ -41,15 +43,44 @@ def samples(table: BoxTable, other: BoxTable) -> tuple[BoxTable, BoxTable]:
     return table.take(np.asarray(best)), other.take(np.asarray(everything))
 
 
+def are_among_best(other: BoxTable) -> np.ndarray:
+    """For the second of `samples`: which boxes score as high as an image's few best."""
+    images = other.image_numbers
+    last = np.minimum(
+        images.searchsorted(images) + _BEST_OF_IMAGE, images.searchsorted(images, "right")
+    )
+    return other.scores >= other.scores[last - 1]
+
+
 def can_compare(sample: BoxTable, other: BoxTable) -> bool:
     return len(sample) > 0 and not np.isnan(_boxes(sample, other.normalised)).any()
 
 
-def partners(sample: BoxTable, other: BoxTable, by_chance: bool = False) -> np.ndarray:
-    """For each box, the other's best row in the same place, or -1.
+class Meetings(NamedTuple):
+    """The pairs of boxes that are in one place. Of one box's pairs, the other's best is last."""
 
-    `by_chance` looks in the next image instead.
-    """
+    size: int  # of the sample
+    ours: np.ndarray
+    theirs: np.ndarray
+    overlaps: np.ndarray
+
+    def marks(self, among: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Which boxes of the sample are in a pair, or in one `among` those."""
+        return np.bincount(self.ours[among], minlength=self.size) > 0
+
+    def with_best(self) -> "Meetings":
+        """One pair for each box that has any."""
+        last = np.unique(self.ours[::-1], return_index=True)[1]
+        return Meetings(self.size, *(column[::-1][last] for column in self[1:]))
+
+    def same_class(self, sample: BoxTable, other: BoxTable) -> np.ndarray:
+        """For each pair."""
+        classes = class_places(other, sample)[sample.class_numbers]
+        return classes[self.ours] == other.class_numbers[self.theirs]
+
+
+def meetings(sample: BoxTable, other: BoxTable, by_chance: bool = False) -> Meetings:
+    """`by_chance` looks in the next image instead."""
     images, own = np.unique(other.image_numbers), sample.image_numbers
     own = images[(images.searchsorted(own) + by_chance) % len(images)]
     starts, stops = (other.image_numbers.searchsorted(own, side) for side in ("left", "right"))
@@ -61,14 +92,7 @@ def partners(sample: BoxTable, other: BoxTable, by_chance: bool = False) -> np.n
     overlaps = ops.paired_iou(a[ours], b[theirs])
     near = np.flatnonzero(overlaps > _SAME_PLACE)
     near = near[np.lexsort((overlaps[near], other.scores[theirs[near]]))]
-    found = np.full(len(sample), -1)
-    found[ours[near]] = theirs[near]  # the last one stays
-    return found
-
-
-def have_same_class(sample: BoxTable, other: BoxTable, partners: np.ndarray) -> np.ndarray:
-    classes = class_places(other, sample)[sample.class_numbers]
-    return (partners >= 0) & (classes == other.class_numbers[partners])
+    return Meetings(len(sample), ours[near], theirs[near], overlaps[near])
 
 
 def _boxes(table: BoxTable, normalised: bool) -> np.ndarray:

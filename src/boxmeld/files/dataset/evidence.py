@@ -15,11 +15,13 @@ import numpy as np
 
 from boxmeld.core.errors import InputError, option
 from boxmeld.files.dataset import agreement, readings
+from boxmeld.files.dataset.agreement import Meetings
 from boxmeld.files.dataset.matching import are_named, class_places
 from boxmeld.files.dataset.readings import Alternative
 from boxmeld.files.dataset.table import BoxTable
 
 _MANY = 20  # boxes, from which a share means something
+_CLOSE = 0.75  # IoU
 _LARGEST_SHARE = 2  # scores from 0 to 1 that were summed reach a little past 1
 
 _AS_IT_IS = Alternative("", "", lambda table: table)
@@ -89,7 +91,7 @@ def _beside_pixels(table: BoxTable, other: BoxTable) -> BoxTable:
     if not agreement.can_compare(sample, others):
         return table
     as_pixels = readings.with_units(sample, "pixels")
-    now, then = ((agreement.partners(own, others) >= 0).sum() for own in (sample, as_pixels))
+    now, then = (agreement.meetings(own, others).marks().sum() for own in (sample, as_pixels))
     return readings.with_units(table, "pixels") if then >= now else table
 
 
@@ -110,21 +112,21 @@ def _check_pair(table: BoxTable, first: BoxTable, is_labels: bool) -> None:
     sample, others = agreement.samples(table, first)
     if not agreement.can_compare(sample, others):
         return
-    partners = agreement.partners(sample, others)
-    _check_places(sample, others, partners >= 0)
-    agrees = agreement.have_same_class(sample, others, partners)
+    met = agreement.meetings(sample, others)
+    agrees = met.marks(met.same_class(sample, others))
+    if met.marks().mean() <= 0.85:
+        _check_places(sample, others, met.marks(), agrees)
     if not (table.reading.are_classes_confirmed or first.reading.are_classes_confirmed):
-        _check_classes(sample.take(partners >= 0), others, partners[partners >= 0], is_labels)
+        _check_classes(sample, others, met, is_labels)
 
     # Sources may well look for different things. They cannot differ on all that both look for.
     counts = np.isin(class_places(others, sample)[sample.class_numbers], others.class_numbers)
     counts |= is_labels and not counts.any()
     total, agreed = counts.sum(), agrees.sum()
-    if total < _MANY or agreed >= total / 2:
+    if total < _MANY or agreed >= 0.6 * total:
         return
-    chance = agreement.have_same_class(
-        sample, others, agreement.partners(sample, others, True)
-    ).sum()
+    astray = agreement.meetings(sample, others, by_chance=True)
+    chance = astray.marks(astray.same_class(sample, others)).sum()
     is_chance = total >= 50 and agreed <= min(2 * chance, chance + 2 * sqrt(agreed + chance))
     if agreed <= total / 50 or is_chance:
         _stop(
@@ -134,41 +136,49 @@ def _check_pair(table: BoxTable, first: BoxTable, is_labels: bool) -> None:
         )
 
 
-def _check_places(sample: BoxTable, others: BoxTable, placed: np.ndarray) -> None:
-    if placed.mean() > 0.85:
-        return
-    trials = [
-        (a._replace(claim=f"{own.origin}: {a.claim}"), agreement.partners(*pair) >= 0)
-        for own in (sample, others)
-        for a in readings.of_boxes(own)
-        for pair in [(a.apply(own), others) if own is sample else (sample, a.apply(own))]
-    ]
-    # Among a few boxes, some meet by chance.
-    better = _fits_far_better(placed, trials, 2, 0.75) or _fits_far_better(placed, trials, 10, 0.3)
-    if better:
+def _check_places(
+    sample: BoxTable, others: BoxTable, placed: np.ndarray, agrees: np.ndarray
+) -> None:
+    loosely, closely = [], []
+    for own in (sample, others):
+        for reading in readings.of_boxes(own):
+            pair = (reading.apply(own), others) if own is sample else (sample, reading.apply(own))
+            met, named = agreement.meetings(*pair), f"{own.origin}: {reading.claim}"
+            reading, is_close = reading._replace(claim=named), met.overlaps > _CLOSE
+            loosely.append((reading, met.marks()))
+            closely.append((reading, met.marks(is_close & met.same_class(*pair))))
+    # Among a few boxes, some meet by chance, though not closely and with the same class.
+    if better := _fits_far_better(placed, loosely, 10, 0.3) or _fits_far_better(
+        agrees, closely, 2, 0.75
+    ):
         counts = f"{placed.sum()} of {len(placed)} boxes meet, and {better[1].sum()} would"
         between = f"between {sample.origin} and {others.origin}"
         _stop(f"{better[0].claim}: {between}, {counts}", better[0].options)
 
 
-def _check_classes(
-    placed: BoxTable, others: BoxTable, partners: np.ndarray, is_labels: bool
-) -> None:
-    """`placed` are the boxes that have partners."""
-    lists = [table.reading.class_list for table in (placed, others)]
-    by_name = are_named(placed.classes) and are_named(others.classes)
-    agrees = agreement.have_same_class(placed, others, partners)
-    if agrees.all():
+def _check_classes(sample: BoxTable, others: BoxTable, met: Meetings, is_labels: bool) -> None:
+    best = met.with_best()
+    if (agrees := best.same_class(sample, others)).all():
         return
-    trials = _class_trials(placed, others, partners, is_labels)
-    # One pair of classes may be a real difference of opinion.
-    least_gain = 2 if is_labels or len(set(placed.class_numbers[~agrees])) > 1 else 5
-    better = _fits_far_better(agrees, trials, least_gain, 0.4)
+    # One pair of classes may be a real difference, as of riders and their bicycles. Then the two
+    # do not also agree on which boxes are the best, and on just where those are.
+    is_close, least_count = met.overlaps > _CLOSE, 0.3 * len(sample)
+    is_one_pair = len(set(sample.class_numbers[best.ours])) == 1
+    is_alike = is_close & agreement.are_among_best(others)[met.theirs]
+    if is_one_pair and met.marks(is_alike).sum() < max(least_count, 2 if is_labels else 5):
+        return
+    trials = _class_trials(sample, others, best, is_labels)
+    better = _fits_far_better(agrees, trials, 2, max(0.5, least_count / len(agrees)))
+
+    lists = [table.reading.class_list for table in (sample, others)]
+    by_name = are_named(sample.classes) and are_named(others.classes)
     by_number = is_labels or not by_name or (lists[0] is not None and lists[0] == lists[1])
-    if better or (by_number and len(agrees) >= 10 and agrees.mean() < 0.25):
+    found_alike = met.marks(is_close).sum() >= max(10, least_count)
+    seldom_agree = met.marks(met.same_class(sample, others)).sum() < len(agrees) / 4
+    if better or (by_number and found_alike and seldom_agree):
         problem = (
-            f"{others.origin} and {placed.origin} seem to number classes differently"
-            f"{_ranges(others, placed)}: they give the same class to only {agrees.sum()} of "
+            f"{others.origin} and {sample.origin} seem to number classes differently"
+            f"{_ranges(others, sample)}: they give the same class to only {agrees.sum()} of "
             f"{len(agrees)} objects that both found"
         )
         if better:
@@ -179,22 +189,22 @@ def _check_classes(
 
 
 def _class_trials(
-    placed: BoxTable, others: BoxTable, partners: np.ndarray, is_labels: bool
+    sample: BoxTable, others: BoxTable, met: Meetings, is_labels: bool
 ) -> Iterator[Trial]:
     """Each side's other numberings, and COCO's on both if the first has no names to go by."""
-    by_name = are_named(placed.classes) and are_named(others.classes)
+    by_name = are_named(sample.classes) and are_named(others.classes)
     ours, theirs = (
         readings.of_classes(table, may_count_from_0)
         if table.reading.class_list or not by_name
         else []
-        for table, may_count_from_0 in ((placed, is_labels), (others, False))
+        for table, may_count_from_0 in ((sample, is_labels), (others, False))
     )
     pairs = [*product(ours, [_AS_IT_IS]), *product([_AS_IT_IS], theirs)]
     if not are_named(others.classes):
         pairs += product(ours, theirs)
     for own, other in pairs:
         with suppress(InputError):  # the numbers do not fit that list
-            marks = agreement.have_same_class(own.apply(placed), other.apply(others), partners)
+            marks = met.same_class(own.apply(sample), other.apply(others))
             claim = " and ".join(filter(None, (own.claim, other.claim)))
             yield own._replace(claim=claim, options=f"{own.options} {other.options}".strip()), marks
 

@@ -86,6 +86,7 @@ class Reading:
     class_list: ClassList | None = None
     are_classes_confirmed: bool = False
     is_trusted: bool = False
+    has_image_list: bool = False  # file names and sizes may have come from outside
     unread: tuple[str, ...] = ()  # what the file holds that the table does not
 
 

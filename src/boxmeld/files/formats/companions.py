@@ -75,7 +75,7 @@ def with_image_details(table: BoxTable, source: Path) -> BoxTable:
             if table.layout.format == "yolo":  # which knows the name without its extension
                 image = Entry(image.id, other.name or image.name)
             images[number] = complete(image, other)
-    return replace(table, images=images)
+    return replace(table, images=images, reading=replace(table.reading, has_image_list=True))
 
 
 def validation_images(path: Path) -> dict[str, Path]:

@@ -86,13 +86,24 @@ def _find_header(
         if found & {"predictions", "bbox"} or shape_in(found):
             return number, separator, names
         if _is_row_of(names, fields or _RETINANET, is_given=fields is not None):
-            return number - 1, separator, [n * (n != IGNORED) for n in fields or _RETINANET]
+            # A line above with as many cells and some numbers is no title, but a faulty row.
+            alike = (
+                at for at, own in enumerate(lines) if own.count(separator) == line.count(separator)
+            )
+            first = next(
+                at for at in alike if at == number - 1 or _has_numbers(lines[at], separator)
+            )
+            return first, separator, [n * (n != IGNORED) for n in fields or _RETINANET]
     example = option("fields", "image x1 y1 x2 y2 label score", file=str(path))
     raise InputError(
         f"{path}: found no header with x1 y1 x2 y2, x y w h, cx cy w h, bbox or PredictionString; "
         f"name other columns with {option('columns', {'x1': 'Left'})}, or for a file without a "
         f"header give their order, such as {example}"
     )
+
+
+def _has_numbers(line: str, separator: str) -> bool:
+    return any(re.fullmatch(_NUMBER, cell.strip(' "')) for cell in line.split(separator))
 
 
 def _is_row_of(cells: Sequence[str], fields: Sequence[str], is_given: bool) -> bool:

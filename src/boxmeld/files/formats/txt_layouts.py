@@ -18,7 +18,7 @@ SCORE_LAST = (*UPRIGHT, "score")
 
 _YOLO = [box + tail for box in (UPRIGHT, ROTATED) for tail in ((), ("score",), ("score", "track"))]
 _DOTA = [(*CORNERS, "label"), (*CORNERS, "label", "difficult"), ("image", "score", *CORNERS)]
-_MOT = [("image", "track", *XYWH, "score", *[IGNORED] * rest) for rest in (0, 3)]
+_MOT = [("image", "track", *XYWH, "score", *[IGNORED] * rest) for rest in range(4)]
 _MOT_LABELS = ("image", "track", *XYWH, "counts", "label", "visibility")
 _COCO_POSE = 5 + 17 * 3
 
@@ -39,7 +39,7 @@ def fields_of(
         return UPRIGHT
     first, counts = words[0].cast(pl.Float64, strict=False), words.list.len()
     if is_sequence:
-        known = [*_MOT, _MOT_LABELS]
+        known = [_MOT_LABELS] * (first[6:7].to_list() in ([0], [1])) + _MOT
     elif path.name.startswith("Task1_") or (first[:1].null_count() and len(first) == 10):
         known = _DOTA[2:]
     elif first[8:9].null_count():

@@ -41,7 +41,7 @@ def read_files(
     path: Path, files: Sequence[Path], given: Sequence[str] | None, decimal: str | None
 ) -> Parsed:
     storage.check_size(path, sum(file.stat().st_size for file in files))
-    texts = list(map(storage.read_text, files))
+    texts = [storage.read_text(file, ",;") for file in files]
     lines = _lines([text.content for text in texts])
     is_header = lines["text"].str.contains(_DOTA_HEADER)
     lines, unread = lines.filter(~is_header), ("imagesource and gsd",) * is_header.any()
@@ -50,9 +50,8 @@ def read_files(
         file = lines["file"][row]
         return f"{files[file]}, line {texts[file].line_in_file(lines['line'][row])}"
 
-    has_commas = len(lines) > 0 and not re.search(r"[^,\s]\s+[^,\s]", lines["text"][0])
-    spaced = lines["text"].str.replace_all(",", " ") if has_commas else lines["text"]
-    words = cells.split_words(spaced.str.strip_chars())
+    has_commas = len(lines) > 0 and not re.search(r"[^,;\s]\s+[^,;\s]", lines["text"][0])
+    words = _split_cells(lines["text"]) if has_commas else cells.split_words(lines["text"])
     is_sequence = has_commas and path.is_file()
     fields = txt_layouts.fields_of(path, words, given, is_sequence, where)
     by_role = _by_role(path, words, fields, where)
@@ -95,6 +94,11 @@ def read_files(
     return Parsed(table if is_yolo else readings.with_guessed_units(table), where)
 
 
+def _split_cells(lines: pl.Series) -> pl.Series:
+    bare = lines.str.replace_all(r'[\s"]', "").str.replace_all(";", ",", literal=True)
+    return bare.str.strip_suffix(",").str.split(",")
+
+
 def _lines(texts: list[str]) -> pl.DataFrame:
     """The lines that are not empty, with the numbers of their files and their own."""
     return (
@@ -104,7 +108,7 @@ def _lines(texts: list[str]) -> pl.DataFrame:
         .with_columns(line=pl.int_ranges(1, pl.col("text").list.len() + 1))
         .explode("text", "line")
         .with_columns(pl.col("text").str.strip_chars())
-        .filter(pl.col("text") != "")
+        .filter(pl.col("text").str.contains(r"[^,;]"))
     )
 
 

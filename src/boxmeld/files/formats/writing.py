@@ -70,7 +70,9 @@ def write(
     else:
         kept = coco_writing.write_results(table, path)
     left_out = [*table.reading.unread, *(what for what in contents.of(table) if what not in kept)]
-    if chosen == "yolo" and CROWD in left_out:
-        left_out[left_out.index(CROWD)] = f"{table.crowds.sum():,} crowd region(s)"
+    plainly = {"id": "the ids of boxes"}
+    if chosen == "yolo":
+        plainly[CROWD] = f"{table.crowds.sum():,} crowd region(s)"
+    left_out = [plainly.get(what, what) for what in left_out]
     if left_out:
         warnings.warn(f"{path} leaves out: {', '.join(left_out)}", BoxmeldWarning, stacklevel=2)
