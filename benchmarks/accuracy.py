@@ -1,16 +1,13 @@
 """COCO mAP of each method, on raw candidates and on finished predictions. Needs BOXMELD_DATA."""
 
 import sys
-from dataclasses import replace
 
 import numpy as np
 
 import boxmeld as bm
 import harness
-import inputs
+from accuracy_tuning import ENSEMBLES, load
 from boxmeld import files
-from boxmeld.files.aligning import align
-from boxmeld.files.table import Layout, factorize
 from harness import DATA
 
 METHODS = {
@@ -21,47 +18,28 @@ METHODS = {
     "WBF `avg` 0.55": bm.WBF(0.55, "avg"),
     "WBF": bm.WBF(),
 }
-NAMES = {"yolov5n": "YOLOv5n", "yolox_nano": "YOLOX-Nano", "nanodet_m": "NanoDet-m"}
 
 
-def candidates(name):
-    boxes, scores, labels, image_ids = inputs.candidates(name)
-    image_numbers, images = factorize(image_ids.tolist())
-    class_numbers, classes = factorize(labels.tolist())
-    entries = ([files.Entry(id) for id in ids] for ids in (images, classes))
-    columns = boxes.astype(float), scores.astype(float), image_numbers, class_numbers
-    return files.BoxTable(name, *columns, *entries, Layout("coco-results"))
-
-
-def mean_average_precision(table, labels):
-    """Of the boxes clipped to their images."""
-    _, table = align([labels, table])
-    limits = np.tile(table.image_sizes()[table.image_numbers], 2)
-    return files.evaluate(replace(table, boxes=table.boxes.clip(0, limits)), labels).mAP
-
-
-def report(title, sources, labels, best_alone):
-    outputs = (files.fuse(sources, method, max_detections=100) for method in METHODS.values())
-    scores = [mean_average_precision(output, labels) for output in outputs]
-    harness.row(title, f"{best_alone or scores[0]:.2f}", *(f"{score:.2f}" for score in scores))
-    return scores[0]
+def mean_average_precision(found, labels):
+    """Of the boxes clipped to their images, on the images that the sources have."""
+    sizes = {image.id: image.size * 2 for image in labels.images}
+    limits = np.array([sizes[id] for id in found.image_ids.tolist()])
+    is_shown = np.isin([image.id for image in labels.images], found.image_ids)
+    shown = labels.take(is_shown[labels.image_numbers])
+    return files.evaluate(found.replace(boxes=found.boxes.clip(0, limits)), shown).mAP
 
 
 def main():
     if DATA is None:
         sys.exit("Set BOXMELD_DATA: accuracy needs real detections and labels.")
     harness.header("Input", "Best model alone", *METHODS)
-    few, many = (files.read(DATA / "coco" / f"instances_{n}.json") for n in (400, 1000))
-    raw = {title: candidates(name) for name, title in NAMES.items()}
-    alone = [report(f"{title}, raw", [table], few, None) for title, table in raw.items()]
-    report("those three, raw", list(raw.values()), few, max(alone))
-    for title, names in (
-        ("those three, finished", list(NAMES)),
-        ("those three and DETR, finished", [*NAMES, "detr_r50"]),
-        ("YOLOv5n and its mirrored view, finished", ["yolov5n", "yolov5n_flipped"]),
-    ):
-        sources = [files.read(DATA / "predictions" / f"{name}.json.gz") for name in names]
-        report(title, sources, many, max(mean_average_precision(s, many) for s in sources))
+    for title, names in ENSEMBLES.items():
+        sources, labels = load(*names)
+        own_nms = bm.NMS(0.7 if names[0] == "raw" else 1.0)
+        alone = max(mean_average_precision(own_nms(s, max_detections=100), labels) for s in sources)
+        outputs = (method(*sources, max_detections=100) for method in METHODS.values())
+        gains = (mean_average_precision(output, labels) - alone for output in outputs)
+        harness.row(title, f"{alone:.2f}", *(f"{gain:+.2f}" for gain in gains))
 
 
 if __name__ == "__main__":

@@ -7,9 +7,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import harness
-import inputs
-
 METHODS = ["NMS", "SoftNMS", "WBF", "NMW"]
 
 
@@ -20,22 +17,29 @@ def kilobytes(field):
 
 def measure(name):
     """Prints the seconds from `import boxmeld` to a result, and the megabytes of a large call."""
-    small, large = inputs.scattered(60), inputs.scattered(1_000_000)
     started = time.perf_counter()
     import boxmeld as bm
 
     method = getattr(bm, name)()
-    method(bm.Detections(*small))
-    seconds = time.perf_counter() - started
+    method(bm.Detections([[0, 0, 9, 9]], [0.5]))
+    seconds, resident = time.perf_counter() - started, kilobytes("VmHWM")
+    import inputs
+
+    large = inputs.scattered(1_000_000)
+    method(bm.Detections(*large.best(9)))
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before = kilobytes("VmRSS")
     method(bm.Detections(*large))
-    print(seconds, (kilobytes("VmHWM") - before) / 1000)
+    print(seconds, resident / 1000, (kilobytes("VmHWM") - before) / 1000)
 
 
 def main():
-    harness.start("Start-up and memory", "Seeded scattered boxes; torch is already imported")
-    harness.header("Method", "First call ever", "In later processes", "A million boxes")
+    import harness
+
+    harness.start("Start-up and memory", "Seeded scattered boxes, as arrays")
+    harness.header(
+        "Method", "First call ever", "In later processes", "Memory then", "A million boxes"
+    )
     for name in METHODS:
         with tempfile.TemporaryDirectory() as cache:
             command, environment = (
@@ -44,7 +48,7 @@ def main():
             )
             first, later = (subprocess.check_output(command, env=environment).split() for _ in "12")
         seconds = (harness.duration(float(run[0])) for run in (first, later))
-        harness.row(name, *seconds, f"{float(later[1]):.0f} MB")
+        harness.row(name, *seconds, *(f"{float(size):.0f} MB" for size in later[1:]))
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ import os
 import platform
 import time
 from collections.abc import Callable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
-import torch
 from llvmlite.binding import get_host_cpu_name
 
 DATA = Path(os.environ["BOXMELD_DATA"]) if os.environ.get("BOXMELD_DATA") else None
@@ -14,10 +14,13 @@ DATA = Path(os.environ["BOXMELD_DATA"]) if os.environ.get("BOXMELD_DATA") else N
 
 def start(title: str, inputs: str) -> None:
     """Goes to one thread, and says what is measured on what."""
-    torch.set_num_threads(1)
-    machine = (
-        f"{get_host_cpu_name()}, Python {platform.python_version()}, torch {torch.__version__}"
-    )
+    os.environ["OMP_NUM_THREADS"] = "1"
+    machine = f"{get_host_cpu_name()}, Python {platform.python_version()}"
+    if find_spec("torch"):
+        import torch
+
+        torch.set_num_threads(1)
+        machine += f", torch {torch.__version__}"
     print(f"\n## {title}\n\n{inputs}. One thread; {machine}.\n", flush=True)
 
 

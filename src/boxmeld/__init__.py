@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from boxmeld.methods import NMS as NMS
     from boxmeld.methods import NMW as NMW
     from boxmeld.methods import WBF as WBF
+    from boxmeld.methods import Fitted as Fitted
     from boxmeld.methods import Method as Method
     from boxmeld.methods import SoftNMS as SoftNMS
+    from boxmeld.tuning.running import tune as tune
 
 from boxmeld.core.lazy import lazy_names
 
@@ -33,7 +35,8 @@ __all__, __getattr__ = lazy_names(
         "fusion.pool": ["Pool"],
         "fusion.warming": ["warm_up"],
         "inference.ensemble": ["Ensemble"],
-        "methods": ["Method", "NMS", "NMW", "SoftNMS", "WBF"],
+        "methods": ["Fitted", "Method", "NMS", "NMW", "SoftNMS", "WBF"],
         "ops": ["ops"],
+        "tuning.running": ["tune"],
     },
 )

@@ -1,4 +1,4 @@
-"""The four methods, as immutable values that are called on `Detections`."""
+"""The methods, as immutable values that are called on `Detections`."""
 
 import math
 from collections.abc import Mapping
@@ -6,13 +6,16 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 from boxmeld.core.detections import Detections, table_of
+from boxmeld.core.errors import InputError
 from boxmeld.core.settings import as_choice, as_count, as_number, as_positive, as_share
+from boxmeld.fusion import rescoring
 from boxmeld.fusion.labelling import with_voted_labels
 from boxmeld.fusion.method import Method
-from boxmeld.fusion.pool import Pool, merge
+from boxmeld.fusion.pool import ONE_SOURCE, Pool, merge, run_kernels
+from boxmeld.fusion.rescoring import Layer, Network
 from boxmeld.kernels.plan import Decay, Fusion, Plan, code_of
 
-__all__ = ["NMS", "NMW", "WBF", "Method", "SoftNMS"]
+__all__ = ["NMS", "NMW", "WBF", "Fitted", "Method", "SoftNMS"]
 
 DecayName = Literal["gaussian", "linear"]
 Rule = Literal["vote", "avg", "max", "box_and_model_avg", "absent_model_aware_avg"]
@@ -118,3 +121,46 @@ class NMW(Method, frozen=True):
     @cached_property
     def _plan(self) -> Plan:
         return Plan(self.overlap, self.iou_threshold, fusion=Fusion(code_of("nmw")))
+
+
+class Fitted(Method, frozen=True):
+    """WBF, after which a small network gives each box a new score and nudges it. `tune` makes one.
+
+    A score is the probability that the box is right at IoU 0.5. With `class_agnostic`, NMS across
+    classes follows.
+    """
+
+    network: tuple[Layer, ...] = ()
+    iou_threshold: float = 0.7
+
+    _checks: ClassVar[Mapping[str, Any]] = {
+        **Method._checks,
+        "network": lambda name, layers: tuple(tuple(map(str, layer)) for layer in layers),
+        "iou_threshold": as_share,
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weights is not None or self.overlap != "iou":
+            raise InputError("a fitted method has learnt its weights, and its overlap is IoU")
+        _ = self._network
+
+    @cached_property
+    def _network(self) -> Network:
+        if self.tuned_on is None or not self.network:
+            raise InputError("a fitted method comes from tune: load the config that it wrote")
+        return rescoring.parse_network(self.network, len(self.tuned_on.sources))
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return WBF(self.iou_threshold)._plan
+
+    def merge(self, pool: Pool, max_detections: int | None) -> Detections:
+        if not self.class_agnostic:
+            return table_of(rescoring.rescore(self._plan, pool, self._network, max_detections))
+        merged = rescoring.rescore(self._plan, pool, self._network, None)
+        plan, again = (
+            Plan("iou", self.iou_threshold),
+            Pool(merged, ONE_SOURCE, None, lambda *_: None),
+        )
+        return table_of(merged.take(run_kernels(plan, again, max_detections, True).indices))

@@ -50,7 +50,7 @@ def test_every_field_of_a_method_is_an_option():
     assert {field.name for field in dataclasses.fields(MethodOptions)} == {
         "method",
         "config",
-        *fields,
+        *fields - {"tuned_on"},
     }
 
 
@@ -145,7 +145,7 @@ def test_eval_as_json(boxmeld, sources):
 def test_tune_says_when_it_keeps_the_default(boxmeld, sources):
     done = boxmeld("tune", *sources, "--labels", "b.json", "--trials", 3, "-o", "best.yaml")
     assert "did not beat the default" in done.out
-    assert bm.Method.load("best.yaml") == bm.WBF()
+    assert bm.Method.load("best.yaml").replace(tuned_on=None) == bm.WBF()
 
 
 def test_predict_with_a_named_model_reports_unreadable_images(boxmeld, monkeypatch):

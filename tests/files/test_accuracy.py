@@ -6,7 +6,6 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-import boxmeld as bm
 from boxmeld import files
 
 SMALL = ("yolov5n", "yolox_nano", "nanodet_m")
@@ -83,30 +82,8 @@ def test_predictions_on_unlabelled_images(put):
     assert files.evaluate(files.read(put("none.json", "[]")), labels) == (0, 0, 0)
 
 
-def test_tuning_trusts_the_better_source_and_repeats(put):
-    labels, paths = scene(put, 0, [25, 1])
-    sources, truth = [files.read(path) for path in paths], files.read(labels)
-    tuning = files.tune(sources, truth, trials=20)
-    assert tuning.has_gained
-    assert tuning.method.weights[1] > 2 * tuning.method.weights[0]
-    assert (tuning.searched_images, tuning.held_out_images) == (21, 9)
-    assert files.tune(sources, truth, trials=20) == tuning
-
-
-def test_tuning_without_gain_gives_the_default(put):
-    labels, paths = scene(put, 0, [5, 5])
-    tuning = files.tune([files.read(path) for path in paths], files.read(labels), trials=1)
-    assert not tuning.has_gained
-    assert tuning.method == bm.WBF()
-
-
-@pytest.mark.parametrize(
-    ("names", "default", "tuned"), [(SMALL, 25.1, 26.0), ((*SMALL, "detr_r50"), 31.3, 31.7)]
-)
-def test_real_ensembles_reach_their_floors(names, default, tuned, data):
+@pytest.mark.parametrize(("names", "floor"), [(SMALL, 25.1), ((*SMALL, "detr_r50"), 31.3)])
+def test_real_ensembles_reach_their_floors(names, floor, data):
     labels = files.read(data / "coco/instances_1000.json")
     sources = [files.read(data / f"predictions/{name}.json.gz") for name in names]
-    tuning = files.tune(sources, labels)
-    assert tuning.tuned.mAP > tuning.default.mAP > max(tuning.sources).mAP
-    for method, floor in ((None, default), (tuning.method, tuned)):
-        assert files.evaluate(files.fuse(sources, method, max_detections=100), labels).mAP >= floor
+    assert files.evaluate(files.fuse(sources, max_detections=100), labels).mAP >= floor

@@ -1,11 +1,8 @@
 """`attach` for a built model: it makes the same switch as a config would."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-
-from torch import nn
 
 from boxmeld.adapting import Handle
 from boxmeld.adapting.models import device_of
@@ -21,6 +18,7 @@ class _Attachment:
     """Kept on the head, so that unpickling the model also imports the adapter."""
 
     replaced_nms: Mapping[str, Any] | None
+    replaced_cut: float | None = None  # the head's score_thr, if a tuned method has lowered it
 
 
 def attach(model: Any, method: MethodLike, **options: Any) -> Handle:
@@ -36,22 +34,24 @@ def attach(model: Any, method: MethodLike, **options: Any) -> Handle:
         raise heads.refusal(detector, reason)
 
     settings.prepare(method, device_of(detector))
-    _unshare_test_cfg(detector)
+    heads.unshare_test_cfg(detector)
     earlier = vars(head).get(_ATTRIBUTE)
-    attachment = _Attachment(earlier.replaced_nms if earlier else head.test_cfg["nms"])
+    if earlier is not None:
+        _restore(head, earlier)
+    cut = head.test_cfg.get("score_thr", 0) if method.tuned_on else None
+    attachment = _Attachment(head.test_cfg["nms"], cut)
     head.test_cfg["nms"] = settings.write(method, attachment.replaced_nms)
+    settings.lower_cut(head.test_cfg)
     vars(head)[_ATTRIBUTE] = attachment
 
     def undo() -> None:
         if vars(head).get(_ATTRIBUTE) is attachment:
-            head.test_cfg["nms"] = vars(head).pop(_ATTRIBUTE).replaced_nms
+            _restore(head, vars(head).pop(_ATTRIBUTE))
 
     return Handle(undo)
 
 
-def _unshare_test_cfg(detector: nn.Module) -> None:
-    """Models that were built from one config share its dicts."""
-    copied: dict[int, Any] = {}  # one memo, so that the model and its heads still share theirs
-    for module in detector.modules():
-        if "test_cfg" in vars(module):
-            module.test_cfg = copy.deepcopy(module.test_cfg, copied)
+def _restore(head: Any, attachment: _Attachment) -> None:
+    head.test_cfg["nms"] = attachment.replaced_nms
+    if attachment.replaced_cut is not None:
+        head.test_cfg["score_thr"] = attachment.replaced_cut

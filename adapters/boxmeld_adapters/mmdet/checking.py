@@ -68,9 +68,22 @@ def _check(model: Any, requests: Requests) -> None:
     detector = heads.plain_detector(model)
     in_force = list(_nms_in_force(detector))
     for key, nms in requests.items():
-        if nms not in in_force:
+        if not any(_is_request(own, nms) for own in in_force):
             raise _without_effect(detector, key)
-        settings.prepare(single_source(settings.read(nms).method))
+        settings.prepare(method := single_source(settings.read(nms).method))
+        if method.tuned_on is not None:
+            if "rpn" in key:
+                raise InputError(
+                    f"{key}: a tuned method is for a model's final boxes, not proposals"
+                )
+            heads.unshare_test_cfg(detector)
+            settings.lower_cut(heads.final_head(detector).test_cfg)
+
+
+def _is_request(in_force: Mapping[str, Any] | None, nms: Mapping[str, Any]) -> bool:
+    """A model is checked again by each that wraps it, after `lower_cut` has added a key."""
+    unset = {"score_threshold": None}
+    return in_force is not None and {**in_force, **unset} == {**nms, **unset}
 
 
 def _nms_in_force(detector: models.BaseDetector) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """Which part of a detector reads `test_cfg`'s `nms`, or why none does."""
 
+import copy
 from typing import Any
 
 from mmdet import models
@@ -62,3 +63,11 @@ def refusal(detector: models.BaseDetector, reason: str) -> ValueError:
         f"boxmeld cannot replace NMS in this {type(detector).__name__}, because {reason}. "
         "Run the method on its results, through boxmeld_adapters.mmdet.to_detections"
     )
+
+
+def unshare_test_cfg(detector: nn.Module) -> None:
+    """Models that were built from one config share its dicts."""
+    copied: dict[int, Any] = {}  # one memo, so that the model and its heads still share theirs
+    for module in detector.modules():
+        if "test_cfg" in vars(module):
+            module.test_cfg = copy.deepcopy(module.test_cfg, copied)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from boxmeld.core.errors import BoxmeldError
+from boxmeld.core.errors import BoxmeldError, InputError
 from boxmeld.core.geometry import BoxFormat
 from boxmeld.fusion.method import under_settings
 from boxmeld.fusion.warming import warm_up
@@ -34,14 +34,36 @@ def read(nms: Mapping[str, Any]) -> Settings:
     kind = fields["type"]
     fields["type"] = kind.rpartition(".")[2] if isinstance(kind, str) else kind.__name__
     try:
-        method = Method.from_dict(fields)
+        if fields["type"] == "load":  # a threshold beside it is a base config's, and not for it
+            method = _load(fields.get("path"), fields.get("class_agnostic", False))
+        else:
+            method = Method.from_dict(fields)
     except BoxmeldError as error:
+        shown = {key: value for key, value in nms.items() if key not in ("network", "tuned_on")}
         raise type(error)(
-            f"in nms={dict(nms)}: {error}. If a key comes from a base config, "
+            f"in nms={shown}: {error}. If a key comes from a base config, "
             "add _delete_=True to the nms dict"
         ) from error
     max_num = nms.get("max_num", -1)
     return Settings(method, max_num if max_num > 0 else None, nms.get("score_threshold") or None)
+
+
+def _load(path: str | None, class_agnostic: bool) -> Method:
+    if path is None:
+        raise InputError("type 'boxmeld.load' needs the path of a config")
+    return under_settings(Method.load(path), None, class_agnostic, None)
+
+
+def lower_cut(test_cfg: Any) -> None:
+    """A head drops candidates under `score_thr`, which a tuned method needs down to its own cut.
+
+    That threshold then applies to the method's output.
+    """
+    nms = test_cfg["nms"]
+    if (tuned_on := read(nms).method.tuned_on) is not None:
+        threshold = max(test_cfg.get("score_thr", 0), nms.get("score_threshold") or 0)
+        test_cfg["nms"] = {**nms, "score_threshold": threshold}
+        test_cfg["score_thr"] = tuned_on.lowest_cut
 
 
 def write(method: Method, replaced: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -5,7 +5,6 @@ that the op returns. So the name is rebound, module by module, and stock types p
 """
 
 from collections.abc import Mapping
-from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -55,17 +54,18 @@ class _Step:
         return dets, merged.indices
 
 
+_STEPS: dict[tuple[object, ...], _Step] = {}
+
+
 def _step_for(nms: NmsConfig, class_agnostic: bool) -> _Step | None:
     """None for a stock type. Steps are cached by value: heads copy their config for each image."""
     if nms is None or not settings.names_boxmeld(nms):
         return None
-    # Weights may be a list, which is no cache key, and one model has no use for them.
-    return _cached_step(class_agnostic, *[item for item in nms.items() if item[0] != "weights"])
-
-
-@lru_cache(maxsize=256)
-def _cached_step(class_agnostic: bool, *items: tuple[str, Any]) -> _Step:
-    return _Step({"class_agnostic": class_agnostic, **dict(items)})
+    if (key := (class_agnostic, repr(list(nms.values())), *nms)) not in _STEPS:
+        if len(_STEPS) > 256:
+            _STEPS.clear()
+        _STEPS[key] = _Step({"class_agnostic": class_agnostic, **nms})
+    return _STEPS[key]
 
 
 def batched_nms(

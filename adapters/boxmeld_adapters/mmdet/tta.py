@@ -44,6 +44,8 @@ class BoxmeldTTAModel(BaseTTAModel):
         method, max_num, self._min_score = settings.read(config["nms"])
         limits = [limit for limit in (max_num, config["max_per_img"]) if limit and limit > 0]
         self._max_detections = min(limits, default=None)
+        if method.tuned_on is not None:
+            raise InputError(f"{method.tuned_on.describe()}; for its views use boxmeld.Ensemble")
         self._postprocess = Postprocessor(method)
         settings.prepare(method)
         has_masks = candidates.predicts_masks(heads.plain_detector(self.module))

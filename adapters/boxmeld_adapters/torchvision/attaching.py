@@ -7,7 +7,7 @@ import torch
 from torchvision.models.detection.roi_heads import RoIHeads
 
 from boxmeld.adapting import Handle, Postprocessor
-from boxmeld.adapting.models import device_of
+from boxmeld.adapting.models import device_of, stand_in
 from boxmeld.core.batches import split_images
 from boxmeld.core.detections import Detections
 from boxmeld.core.errors import InputError
@@ -34,7 +34,11 @@ class Replacement:
         if torch.jit.is_tracing():
             _refuse_export()
         owner = self._owner
-        found = self._family.find_candidates(owner, *head_outputs_and_shapes)
+        picker = owner
+        if self._postprocessor is not None and self._postprocessor.cut is not None:
+            picker = stand_in(owner)
+            picker.score_thresh = self._postprocessor.cut
+        found = self._family.find_candidates(picker, *head_outputs_and_shapes)
         table = Detections(*found)
         if self._postprocessor is None:
             table = table[table.image_ids.argsort(stable=True)]

@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     agnostic: bool = False
     multi_label: bool = False
     classes: Sequence[int] | int | None = None
+    cut: float | None = None  # a tuned method's, which takes the place of conf and multi_label
 
 
 class Head:
@@ -35,6 +36,8 @@ class Head:
         self._raw, self._first_extra, self._settings = raw, 4 + class_count, settings
         self._is_rotated = task == "obb"
         conf, multi_label, only = settings.conf, settings.multi_label, settings.classes
+        if settings.cut is not None:
+            conf, multi_label = settings.cut, True
         picked = yolo.pick(raw, class_count, conf, multi_label, self._is_rotated, only)
         self.candidates = table_of(picked)
 

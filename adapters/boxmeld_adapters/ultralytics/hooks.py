@@ -61,14 +61,16 @@ class _Hook(ABC):
     ) -> tuple[torch.Tensor, dict[str, Any]]:
         """The final rows, and the attributes that make the host take them as such."""
 
-    def _head(self, preds: Any, model: Any, **particular: Any) -> Head:
+    def _head(
+        self, preds: Any, model: Any, postprocessor: Postprocessor, **particular: Any
+    ) -> Head:
         args, raw = self._host.args, raw_tensor(preds)
         if is_finished(raw, getattr(model, "end2end", False)):
             is_asked_for = support.NMS_IS_OPTIONAL and args.nms is False
             if is_asked_for or (dense := before_top_k(preds, model, args.task)) is None:
                 raise InputError(support.NO_CANDIDATES)
             raw = dense
-        settings = Settings(args.conf, args.iou, args.max_det, **particular)
+        settings = Settings(args.conf, args.iou, args.max_det, cut=postprocessor.cut, **particular)
         return Head(raw, args.task, len(model.names), settings)
 
 
@@ -87,7 +89,7 @@ class ValidatorHook(_Hook):
     ) -> tuple[torch.Tensor, dict[str, Any]]:
         args = self._host.args
         agnostic = args.single_cls or args.agnostic_nms
-        head = self._head(preds, self._model, agnostic=agnostic, multi_label=True)
+        head = self._head(preds, self._model, postprocessor, agnostic=agnostic, multi_label=True)
         return head.rows(head.merge(postprocessor)), {"end2end": True}
 
 
@@ -106,7 +108,11 @@ class PredictorHook(_Hook):
     ) -> tuple[torch.Tensor, dict[str, Any]]:
         host = self._host
         head = self._head(
-            preds, host.model, agnostic=host.args.agnostic_nms, classes=host.args.classes
+            preds,
+            host.model,
+            postprocessor,
+            agnostic=host.args.agnostic_nms,
+            classes=host.args.classes,
         )
         merged = head.merge(postprocessor)
         if loose_iou is not None:

@@ -7,6 +7,7 @@ from boxmeld.core.detections import Detections, columns_of, table_of
 from boxmeld.core.faults import NEGATIVE_SCORE, NOT_FINITE, refuse_rows
 from boxmeld.fusion.method import Method, under_settings
 from boxmeld.fusion.pool import pool_of
+from boxmeld.fusion.tuned import USUAL_NMS, as_tuned
 
 
 class Postprocessor:
@@ -33,11 +34,19 @@ class Postprocessor:
         `iou_threshold` counts only for an `NMS` without one of its own.
         """
         method = under_settings(self.method, iou_threshold, class_agnostic, min_score)
-        merged = method.merge(pool_of(sources, method.weights, self._on_faults), max_detections)
+        pool = pool_of(sources, method.weights, self._on_faults)
+        if method.tuned_on is not None:
+            pool = as_tuned(method.tuned_on, pool, iou_threshold or USUAL_NMS)
+        merged = method.merge(pool, max_detections)
         if min_score is None or len(rows := columns_of(merged)) == 0:
             return merged
         passes = rows.scores > min_score
         return merged if passes.all() else table_of(rows.take(passes))
+
+    @property
+    def cut(self) -> float | None:
+        """For a tuned method: the score above which it needs every class of every candidate."""
+        return None if self.method.tuned_on is None else self.method.tuned_on.lowest_cut
 
     def with_method(self, method: Method) -> "Postprocessor":
         """For a second pass over the same candidates, which need not warn of them again."""

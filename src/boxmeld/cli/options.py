@@ -49,13 +49,14 @@ class MethodOptions:
     min_score: float | None = None
 
     def build(self) -> "Method":
+        from boxmeld.fusion.configs import kind_named
         from boxmeld.methods import WBF, Method
 
         base = WBF() if self.config is None else Method.load(self.config)
         settings = base.to_dict()
-        if self.method and type(Method.from_dict({"type": self.method})) is not type(base):
+        if self.method and kind_named(self.method) is not type(base):
             # One method's threshold is not right for another.
-            shared = {field: settings[field] for field in Method.__struct_fields__}
+            shared = {field: settings[field] for field in ("weights", "class_agnostic", "overlap")}
             settings = {**shared, "type": self.method}
         given = {name: value for name, value in asdict(self).items() if value is not None}
         fields = {name: given[name] for name in given if name not in ("method", "config")}

@@ -1,11 +1,9 @@
 """What the commands print. Names from users' files are never taken as markup or control codes."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 
 _out = Console(markup=False, highlight=False, emoji=False)
@@ -30,11 +28,3 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in rows:
         table.add_row(*(f"{c:5.2f}" if isinstance(c, float) else _one_line(c) for c in row))
     _out.print(table)
-
-
-@contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yields the function that moves a bar on by one step."""
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=_err) as bar:
-        task = bar.add_task(description, total=total)
-        yield lambda: bar.advance(task)

@@ -45,6 +45,10 @@ class Geometry(ABC):
         corners = self.corners(boxes)
         return np.hstack([corners.min(1), corners.max(1)])
 
+    def spelt_like(self, boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """The same boxes, in the numbers that are nearest to those of `others`."""
+        return boxes
+
     def is_inverted(self, boxes: Boxes) -> Mask:
         return (self.extents(boxes) < 0).any(-1)
 
@@ -115,6 +119,11 @@ class _Rotated(Geometry):
     def clipped(self, boxes: Boxes, pairs: Array) -> Boxes:
         """As they are, since a clipped one would be no rectangle."""
         return boxes
+
+    def spelt_like(self, boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+        turns = np.round((boxes[:, 4:] - others[:, 4:]) / (np.pi / 2))
+        sizes = np.where(turns % 2, boxes[:, 3:1:-1], boxes[:, 2:4])
+        return np.hstack([boxes[:, :2], sizes, boxes[:, 4:] - turns * np.pi / 2])
 
 
 UPRIGHT: Geometry = _Upright()

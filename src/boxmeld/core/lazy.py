@@ -14,7 +14,7 @@ def lazy_names(
     def load(name: str) -> object:
         if name not in homes:
             raise AttributeError(f"module {scope['__name__']!r} has no attribute {name!r}")
-        module = import_module(f"{scope['__name__']}.{homes[name]}")
+        module = import_module(f".{homes[name]}", scope["__name__"])
         scope[name] = module if name == homes[name] else getattr(module, name)
         return scope[name]
 

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from boxmeld.files.tasks.evaluation import evaluate as evaluate
     from boxmeld.files.tasks.fusing import fuse as fuse
     from boxmeld.files.tasks.predicting import predict as predict
-    from boxmeld.files.tasks.tuning import Tuning as Tuning
-    from boxmeld.files.tasks.tuning import tune as tune
+    from boxmeld.tuning.comparing import Tuning as Tuning
+    from boxmeld.tuning.running import tune as tune
 
 from boxmeld.core.lazy import lazy_names
 
@@ -29,6 +29,7 @@ __all__, __getattr__ = lazy_names(
         "tasks.evaluation": ["Accuracy", "evaluate"],
         "tasks.fusing": ["fuse"],
         "tasks.predicting": ["predict"],
-        "tasks.tuning": ["Tuning", "tune"],
+        ".tuning.comparing": ["Tuning"],
+        ".tuning.running": ["tune"],
     },
 )

@@ -10,6 +10,8 @@ import msgspec
 
 from boxmeld.core.errors import BoxmeldError, InputError, InputTypeError
 
+VERSION = 2  # of the format. Version 1, which says none, has no tuned_on and no fitted method.
+
 _KINDS: dict[str, Any] = {}  # by `_plain` name
 
 
@@ -51,6 +53,8 @@ def build(config: Mapping[str, Any]) -> Any:
     if not isinstance(config, Mapping):
         raise InputError(f"a method config maps names to values, but this is {config!r}")
     fields = dict(config)
+    if str(version := fields.pop("version", 1)) not in map(str, range(1, VERSION + 1)):
+        raise InputError(f"this config has version {version}, which needs a newer boxmeld")
     kind = kind_named(fields.pop("type", None))
     if unknown := [key for key in fields if key not in kind.__struct_fields__]:
         known = ", ".join(kind.__struct_fields__)
@@ -71,6 +75,12 @@ def _listed(value: object) -> object:
     if not hasattr(value, "tolist"):
         raise InputTypeError(f"a method config cannot hold {value!r}")
     return value.tolist()
+
+
+def as_yaml(config: Mapping[str, Any]) -> str:
+    import yaml
+
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=10**6)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -14,11 +14,19 @@ from boxmeld.core.errors import InputError, InputTypeError
 from boxmeld.core.settings import as_choice, as_flag, as_weights
 from boxmeld.fusion import configs
 from boxmeld.fusion.pool import Pool, merge, pool_of
+from boxmeld.fusion.tuned import TunedOn, as_tuned
 from boxmeld.kernels.plan import Plan
 
 Overlap = Literal["iou", "ios", "diou", "probiou"]
 
 _Self = TypeVar("_Self", bound="Method")
+
+
+def _as_tuned_on(name: str, value: object) -> TunedOn | None:
+    try:
+        return msgspec.convert(value, TunedOn | None, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{name} is not as tune wrote it: {error}") from error
 
 
 class Method(
@@ -33,17 +41,20 @@ class Method(
         weights: One per source; only their ratios matter. Weight 0 removes a source.
         class_agnostic: Let boxes of different classes meet.
         overlap: "iou", "ios" (over the smaller box), "diou", or for rotated boxes "probiou".
+        tuned_on: Set by `tune`. The method then gets that kind of input, or raises an error.
     """
 
     weights: tuple[float, ...] | None = None
     class_agnostic: bool = False
     overlap: Overlap = "iou"
+    tuned_on: TunedOn | None = None
 
     moves_boxes: ClassVar[bool] = True  # False promises that outputs keep their input's box
     _checks: ClassVar[Mapping[str, Any]] = {
         "weights": as_weights,
         "class_agnostic": as_flag,
         "overlap": as_choice(Overlap),
+        "tuned_on": _as_tuned_on,
     }
 
     def __init_subclass__(cls) -> None:
@@ -67,7 +78,10 @@ class Method(
         Raises:
             InputError: If a row cannot be used, such as one with NaN or swapped corners.
         """
-        return self.merge(pool_of(sources, self.weights), max_detections)
+        if self.tuned_on is None:
+            return self.merge(pool_of(sources, self.weights), max_detections)
+        self.tuned_on.check_count(len(sources))
+        return self.merge(as_tuned(self.tuned_on, pool_of(sources, self.weights)), max_detections)
 
     def merge(self, pool: Pool, max_detections: int | None) -> Detections:
         """Does the work, for a call and for every adapter, ensemble and command alike.
@@ -89,17 +103,26 @@ class Method(
         """With what it leaves open taken from a framework, which drops scores to `min_score`."""
         return self
 
+    def __repr__(self) -> str:
+        hidden = "tuned_on", "network"
+        shown = (f"{n}={getattr(self, n)!r}" for n in self.__struct_fields__ if n not in hidden)
+        tuned = f", tuned on {len(self.tuned_on.sources)} source(s)" if self.tuned_on else ""
+        return f"{type(self).__name__}({', '.join(shown)}{tuned})"
+
     def replace(self: _Self, **changes: Any) -> _Self:
         """A copy with some fields changed."""
         return type(self)(**{**msgspec.structs.asdict(self), **changes})
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, and the method's name under "type"."""
-        return msgspec.json.decode(msgspec.json.encode(self))
+        config = msgspec.json.decode(msgspec.json.encode(self))
+        if (tuned_on := config.pop("tuned_on")) is None:
+            return config
+        return {"type": config["type"], "version": configs.VERSION, "tuned_on": tuned_on, **config}
 
     def to_yaml(self) -> str:
         """The text that `load` reads."""
-        return msgspec.yaml.encode(self).decode()
+        return configs.as_yaml(self.to_dict())
 
     @staticmethod
     def from_dict(config: Mapping[str, Any]) -> "Method":
@@ -127,8 +150,13 @@ def as_method(method: MethodLike) -> Method:
 
 
 def single_source(method: MethodLike) -> Method:
-    """`method` for one model's candidates. Weights, as in a tuned config, then mean nothing."""
+    """`method` for one model's candidates. Weights then mean nothing."""
     method = as_method(method)
+    if (tuned_on := method.tuned_on) is not None and not tuned_on.is_one_plain_view:
+        raise InputError(
+            f"{tuned_on.describe()}, but an attached model is one source in one view: use "
+            "boxmeld.Ensemble, or tune on this model alone"
+        )
     if method.votes_needed > 1:
         raise InputError(
             f"min_votes={method.votes_needed} would drop every box, since one model is one source: "

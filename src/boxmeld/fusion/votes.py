@@ -14,6 +14,7 @@ from boxmeld.core.errors import InputError
 from boxmeld.core.types import Array, Integers
 from boxmeld.fusion.method import Method
 from boxmeld.fusion.pool import OnFaults, Pool, as_limit, refuse_faults
+from boxmeld.fusion.tuned import USUAL_NMS, as_tuned
 from boxmeld.kernels.voters import Voters
 
 
@@ -21,7 +22,8 @@ class Voting:
     """Runs a method on the boxes of several models, annotators or files, here all called models.
 
     Args:
-        method: Its weights are per model. Its `min_votes` counts models, or a lone model's views.
+        method: Its weights are per model, unless it is tuned. Its `min_votes` counts models, or
+            a lone model's views.
         declared: For each model, the labels that it knows, or None for all.
         views: How many sources each model is. Source s is view s % views of model s // views.
         shown: (M, 2) distinct pairs of an image id and a source, if not all saw every image.
@@ -36,17 +38,24 @@ class Voting:
         shown: np.ndarray | None = None,
     ) -> None:
         self.method, self._views, self._models = method, views, len(declared)
-        if method.weights is not None and len(method.weights) != len(declared):
-            counts = f"{len(method.weights)} weights for {len(declared)}"
-            raise InputError(f"weights are per model or file, but there are {counts}")
-        weights = np.array(method.weights or [1.0] * len(declared))
-        self.active_models = np.flatnonzero(weights).tolist()
+        per_source = method.tuned_on is not None
+        if method.tuned_on is not None:
+            method.tuned_on.check_count(len(declared) * views)
+        count = len(declared) * (views if per_source else 1)
+        if method.weights is not None and len(method.weights) != count:
+            raise InputError(
+                "weights are per model or file, but there are "
+                f"{len(method.weights)} weights for {count}"
+            )
+        weights = np.repeat(method.weights or [1.0] * count, 1 if per_source else views)
+        is_active = weights.reshape(-1, views).any(1)
+        self.active_models = np.flatnonzero(is_active).tolist()
 
         # Where classes may meet, each model has a say on every box.
         knows = _who_knows([None] * len(declared) if method.class_agnostic else declared)
         knows, self._kind_of_label = np.unique(knows, axis=0, return_inverse=True)
         self._kind_of_label = self._kind_of_label.reshape(-1)
-        self._knowers = (knows & (weights > 0)).sum(1)
+        self._knowers = (knows & is_active).sum(1)
         self._is_one_kind = len(knows) == 1
 
         # Each kind of class has, on each image, a panel of all who were shown that image.
@@ -56,7 +65,7 @@ class Voting:
         images, sources = np.divmod(ballots, self._sources)
         _, images = np.unique(images, return_inverse=True)
         panels = np.arange(len(knows))[:, None] * (images[-1] + 1) + images
-        by_voter = (knows * weights)[:, sources // views]
+        by_voter = knows[:, sources // views] * weights[sources]
         self._voters = Voters(by_voter.ravel(), panels.ravel(), np.tile(sources, len(knows)))
         self._ballot_count = len(ballots)
 
@@ -80,8 +89,13 @@ class Voting:
             numbers = numbers + self._kinds(rows) * self._ballot_count
         return Pool(rows, self._voters, numbers, on_faults)
 
-    def __call__(self, rows: Columns, sources: Integers, max_detections: int | None) -> Detections:
+    def __call__(
+        self, rows: Columns, sources: Integers, max_detections: int | None, is_live: bool = False
+    ) -> Detections:
+        """`is_live` says that the rows are candidates fresh from models, not a user's boxes."""
         pool, needed = self.pool(rows, sources), self.method.votes_needed
+        if self.method.tuned_on is not None:
+            pool = as_tuned(self.method.tuned_on, pool, USUAL_NMS if is_live else None)
         if needed == 1 or self._models == 1 or (self._views == 1 and self._is_one_kind):
             return self.method.merge(pool, max_detections)
 

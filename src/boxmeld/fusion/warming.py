@@ -13,6 +13,7 @@ from boxmeld.kernels.cpu import mirroring
 from boxmeld.kernels.cpu.jit import compiled
 from boxmeld.kernels.cpu.picking import warm_up_scans
 from boxmeld.kernels.dispatch import FEWEST_FOR_GPU
+from boxmeld.methods import NMS
 
 
 def warm_up(
@@ -36,13 +37,16 @@ def warm_up(
     """
     method, geometry = as_method(method), geometry_of(box_format)
     sources = len(method.weights or "1")
+    if method.tuned_on is not None:
+        geometry, sources = geometry_of(method.tuned_on.box_format), len(method.tuned_on.sources)
+        warm_up(NMS(), box_format=geometry.name, dtype=dtype)  # which checks or finishes its input
     warm_up_scans()
     for kind in (dtype,) if dtype else ("float32", "float64"):
         method(*[_sample(2, geometry, kind)] * sources)
     if str(device).startswith("cuda"):
         many = _sample(FEWEST_FOR_GPU, geometry, "float32").to(device)
         method(*[many] * sources)
-        if method.weights is None:  # a kernel for one source differs from that for several
+        if sources == 1 and method.weights is method.tuned_on is None:  # several have their own
             method(many, many)
 
 

@@ -1,5 +1,6 @@
 """Turns what users call a model into a `Detector`."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -22,6 +23,15 @@ def as_detector(number: int, model: object) -> Detector:
             f"not {model!r}"
         )
     return _Function(number, model)
+
+
+def name_of(number: int, model: object) -> str:
+    """The name of its file if it has one, for configs and reports."""
+    path = getattr(model, "model_name", None) or getattr(model, "ckpt_path", None)
+    if isinstance(path, str | os.PathLike):
+        return os.path.basename(path)
+    name = getattr(model, "__name__", type(model).__name__)
+    return name if name.isidentifier() else f"model {number}"
 
 
 class _Function:

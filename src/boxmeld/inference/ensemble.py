@@ -1,7 +1,7 @@
 """`Ensemble`: several models and views of an image, merged into one answer."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -14,17 +14,17 @@ from boxmeld.core import arrays, columns
 from boxmeld.core.batches import join_images, split_images
 from boxmeld.core.columns import Columns
 from boxmeld.core.detections import Detections, columns_of, table_of
-from boxmeld.core.errors import InputTypeError
+from boxmeld.core.errors import InputError, InputTypeError
 from boxmeld.core.geometry import BoxFormat
 from boxmeld.core.settings import as_count, as_share
 from boxmeld.fusion.method import MethodLike, as_method, under_settings
 from boxmeld.fusion.pool import as_limit
 from boxmeld.fusion.votes import Voting
 from boxmeld.fusion.warming import warm_up
-from boxmeld.inference.detectors import as_detector
+from boxmeld.inference.detectors import as_detector, name_of
 from boxmeld.inference.images import ImageLike, as_rgb
 from boxmeld.inference.labels import GivenNames, unite_labels
-from boxmeld.inference.views import View, views_of
+from boxmeld.inference.views import View, tuned_views, views_of
 from boxmeld.methods import WBF
 
 _DEFAULT_METHOD = WBF()
@@ -38,7 +38,8 @@ class Ensemble:
         models: Any mix of models that have an adapter, and of functions from one (H, W, 3) uint8
             RGB array to `Detections`.
         method: Every (model, view) pair is a source. Its `weights` are per model, and its
-            `min_votes` counts models, or the views of a lone model.
+            `min_votes` counts models, or the views of a lone model. A method from `tune` brings
+            its own views and `candidate_score`.
         flip: Also show each model the mirror image, at every scale.
         scales: Factors on each model's own input size.
         min_score: Only boxes with a final score above it are returned.
@@ -68,27 +69,37 @@ class Ensemble:
     ) -> None:
         if not isinstance(models, list | tuple) or not models:
             raise InputTypeError("models must be a list of at least one model")
-        self._min_score = as_share("min_score", min_score)
-        if candidate_score is None:
-            candidate_score = self._min_score / 10
-        self._candidate_score = as_share("candidate_score", candidate_score)
+        self.method = as_method(method)
+        self._min_score, tuned_on = as_share("min_score", min_score), self.method.tuned_on
         self._limit = as_limit(max_detections)
         self._batch_size = as_count("batch_size", batch_size)
-        self._views = views_of(flip, scales)
-        self.method = as_method(method)
         self._warner = Postprocessor(self.method)
-
         self._detectors = [as_detector(number, model) for number, model in enumerate(models)]
+        self._names = [name_of(number, model) for number, model in enumerate(models)]
+        self.views = views_of(flip, scales)
+        if tuned_on is not None:
+            tuned_on.check_order(self._names)
+            self.views = tuned_views(tuned_on, len(models), self.views)
+            if candidate_score not in (None, tuned_on.lowest_cut):
+                raise InputError(
+                    f"{tuned_on.describe()}, so candidate_score is its own: leave it out"
+                )
+            candidate_score = tuned_on.lowest_cut
+        default = self._min_score / 10
+        self._cut = as_share(
+            "candidate_score", default if candidate_score is None else candidate_score
+        )
+
         own_names = [detector.class_names for detector in self._detectors]
         self.class_names, self._relabellings = unite_labels(own_names, class_names)
-        declared = [
+        self._declared = [
             relabelling.declared(getattr(detector, "classes", None))
             for relabelling, detector in zip(self._relabellings, self._detectors, strict=True)
         ]
         method = under_settings(self.method, None, False, self._min_score)
-        self._voting = Voting(method, declared, len(self._views))
+        self._voting = Voting(method, self._declared, len(self.views))
         self._voting.check_votes("models")
-        for view in self._views:
+        for view in self.views:
             view.show(np.zeros((2, 2, 3), np.uint8))  # mirroring is a kernel too
         self.box_format: BoxFormat = "rotated" if method.overlap == "probiou" else "xyxy"
         unknown: dict[str, Any] = {"box_format": self.box_format}
@@ -102,29 +113,61 @@ class Ensemble:
 
         Images are paths, PIL images, or uint8 arrays of shape (H, W, 3) in RGB order.
         """
+        results = []
+        for batch in self._batches(images):
+            parts = self._find_all(batch, self._voting.active_models, self._cut)
+            rows = columns.join(_on_one_device(parts))
+            sources = arrays.part_numbers([len(part) for part in parts], rows.scores)
+            merged = columns_of(self._voting(rows, sources, self._limit, is_live=True))
+            merged = merged.take(merged.scores > self._min_score)
+            results += split_images(table_of(merged), len(batch))
+        return results
+
+    @property
+    def sources(self) -> list[tuple[str, View, set[int] | None]]:
+        """For each model and view: the model's name, the view, and the labels that it can find."""
+        models = zip(self._names, self._declared, strict=True)
+        return [(name, view, declared) for name, declared in models for view in self.views]
+
+    def candidates(self, images: Iterable[ImageLike], cut: float = 0.001) -> list[Detections]:
+        """For each of `sources`, its boxes above `cut`, as arrays, with image ids from 0."""
+        found: list[list[Detections]] = [[] for _ in self.sources]
+        count = 0
+        for batch in self._batches(images):
+            parts = self._find_all(batch, range(len(self._detectors)), cut)
+            for own, part in zip(found, parts, strict=True):
+                own.append(
+                    table_of(replace(part, image_ids=part.or_zeros(part.image_ids) + count)).numpy()
+                )
+            count += len(batch)
+        return list(map(Detections.cat, found))
+
+    def _batches(self, images: Iterable[ImageLike]) -> Iterator[list[np.ndarray]]:
         is_one_array = isinstance(images, np.ndarray) and images.ndim < 4
         if is_one_array or isinstance(images, str | os.PathLike | Image.Image):
             raise InputTypeError("an Ensemble takes a list of images: call it with [image]")
-        results, remaining = [], iter(images)
+        remaining = iter(images)
         while batch := [as_rgb(image) for image in islice(remaining, self._batch_size)]:
-            results += self._run(batch)
-        return results
+            yield batch
 
-    def _run(self, images: list[np.ndarray]) -> list[Detections]:
+    def _find_all(
+        self, images: list[np.ndarray], models: Sequence[int], cut: float
+    ) -> list[Columns]:
         sizes = np.array([image.shape[1::-1] for image in images])
-        parts = [_NOTHING] * (len(self._detectors) * len(self._views))
-        for place, view in enumerate(self._views):
+        parts = [_NOTHING] * (len(self._detectors) * len(self.views))
+        for place, view in enumerate(self.views):
             shown = [view.show(image) for image in images]
-            for model in self._voting.active_models:
-                parts[model * len(self._views) + place] = self._find(model, view, shown, sizes)
-        rows = columns.join(_on_one_device(parts))
-        sources = arrays.part_numbers([len(part) for part in parts], rows.scores)
-        merged = columns_of(self._voting(rows, sources, self._limit))
-        return split_images(table_of(merged.take(merged.scores > self._min_score)), len(images))
+            for model in models:
+                found = self._detectors[model](shown, view.scale, cut)
+                parts[model * len(self.views) + place] = self._useful(
+                    model, view, found, sizes, cut
+                )
+        return parts
 
-    def _find(self, model: int, view: View, shown: list[np.ndarray], sizes: np.ndarray) -> Columns:
+    def _useful(
+        self, model: int, view: View, found: list[Detections], sizes: np.ndarray, cut: float
+    ) -> Columns:
         """One source: in the original images, under output labels, without useless rows."""
-        found = self._detectors[model](shown, view.scale, self._candidate_score)
         rows = columns_of(join_images(found))
         library = arrays.library_of(rows.boxes)
         is_finite = library.isfinite(rows.boxes).all(1) & library.isfinite(rows.scores)
@@ -134,7 +177,7 @@ class Ensemble:
         rows = view.restore(replace(rows, labels=labels), sizes)
         # A box without area would merge with nothing, and so survive every method.
         has_area = rows.geometry.has_area(rows.boxes)
-        return rows.take(is_finite & is_wanted & has_area & (rows.scores > self._candidate_score))
+        return rows.take(is_finite & is_wanted & has_area & (rows.scores > cut))
 
 
 def _on_one_device(parts: list[Columns]) -> list[Columns]:

@@ -10,6 +10,7 @@ from boxmeld.core import arrays
 from boxmeld.core.columns import Columns
 from boxmeld.core.errors import InputError, InputTypeError
 from boxmeld.core.settings import as_number
+from boxmeld.fusion.tuned import TunedOn
 from boxmeld.inference.images import mirrored
 
 _LARGEST_SCALE = 8  # anything beyond is surely a size in pixels
@@ -43,3 +44,16 @@ def views_of(flip: bool, scales: Sequence[float]) -> tuple[View, ...]:
         raise InputError(f"scales must be factors {span}, but are {factors}")
     flips = (False, True) if flip else (False,)
     return tuple(View(scale, is_mirrored) for scale in factors for is_mirrored in flips)
+
+
+def tuned_views(tuned_on: TunedOn, models: int, asked: tuple[View, ...]) -> tuple[View, ...]:
+    """Those that a method was tuned on, which must be the ones `asked` for, if any were."""
+    views = [View(source.scale, source.mirrored) for source in tuned_on.sources]
+    own = tuple(views[: tuned_on.views])
+    if views != list(own) * models:
+        raise InputError(f"{tuned_on.describe()}, but there are {models} model(s) here")
+    if asked not in (own, (View(),)):
+        raise InputError(
+            f"{tuned_on.describe()}, but not in these views: leave flip and scales out"
+        )
+    return own

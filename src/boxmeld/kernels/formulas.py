@@ -71,6 +71,24 @@ def is_swapped(box: Box) -> Flag:
         return (box[2] < 0) | (box[3] < 0)
 
 
+def shifted(box: Box, x: Real, y: Real) -> Box:
+    if len(box) == UPRIGHT_BOX:
+        return box[0] + x, box[1] + y, box[2] + x, box[3] + y
+    else:
+        return box[0] + x, box[1] + y, box[2], box[3], box[4]
+
+
+def units_of(box: Box) -> Box:
+    """For each of a box's numbers, a change that is about as large as the box."""
+    if len(box) == UPRIGHT_BOX:
+        width, height = maximum(box[2] - box[0], 0.0), maximum(box[3] - box[1], 0.0)
+        return width, height, width, height
+    else:
+        width, height = maximum(box[2], 0.0), maximum(box[3], 0.0)
+        side = sqrt(width * height)
+        return side, side, width, height, minimum(maximum(side, 1.0), 1.0)
+
+
 def shape_of(box: Box, reach: Real) -> Shape:
     """`reach` widens a rotated envelope, since ProbIoU is felt beyond a box's edges."""
     if len(box) == UPRIGHT_BOX:

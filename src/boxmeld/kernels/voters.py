@@ -1,7 +1,7 @@
 """`Voters`: the weight of each source, and whom it votes with."""
 
 from collections.abc import Hashable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,15 @@ class Voters:
         self.weights = weights / np.where(largest > 0, largest, 1)[panels]
         self.panels, self.sources = panels, sources
         self.seats = np.arange(len(panels)) - panels.searchsorted(panels)
+        self.source_count = int(sources.max()) + 1
         self.most_seats = int(self.seats.max()) + 1
         self.prepared: dict[Hashable, Any] = {}  # what a back end made of these, while they live
+
+    @cached_property
+    def with_silent_voter(self) -> "Voters":
+        """With one more voter at the end, of weight 0, for the rows that are to have no say."""
+        panels = np.append(self.panels, self.panels[-1] + 1)
+        return Voters(np.append(self.weights, 0), panels, np.append(self.sources, 0))
 
     def table(self, itemsize: int) -> np.ndarray:
         """(V, 4) float64, with the weights rounded as for scores of `itemsize` bytes."""

@@ -11,8 +11,9 @@ from boxmeld.cli.options import (
     MethodOptions,
     WriteOptions,
 )
-from boxmeld.cli.terminal import complain, progress, say
+from boxmeld.cli.terminal import complain, say
 from boxmeld.core.errors import InputError
+from boxmeld.core.progress import progress
 
 
 def predict(

@@ -5,7 +5,8 @@ from pathlib import Path
 from boxmeld.cli.options import (
     OutputPath,
 )
-from boxmeld.cli.terminal import progress, say, show_table
+from boxmeld.cli.terminal import say, show_table
+from boxmeld.core.progress import progress
 
 
 def demo(*, output: OutputPath = Path("boxmeld-demo.png")) -> None:

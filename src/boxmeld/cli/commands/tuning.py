@@ -1,62 +1,121 @@
 """`boxmeld tune`."""
 
-import json as json_module
+import re
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from boxmeld.cli.options import (
-    OutputPath,
-    Unlabelled,
-)
+from boxmeld.cli import models as loading
+from boxmeld.cli.options import SEVERAL, Flag, OutputPath, Unlabelled
 from boxmeld.cli.reading import DEFAULT_READING, ReadOptions
-from boxmeld.cli.terminal import progress, say, show_table
+from boxmeld.cli.terminal import say, show_table
 from boxmeld.core.errors import InputError
+from boxmeld.core.progress import progress
+
+if TYPE_CHECKING:
+    from boxmeld.tuning.comparing import Tuning
+
+_OF_BOXES = (".json", ".csv", ".tsv", ".txt")
 
 
 def tune(
-    *sources: Path,
+    *sources: str,
     labels: Path,
     output: OutputPath,
+    source: Path | None = None,
+    flip: Flag = False,
+    scales: Annotated[tuple[float, ...], SEVERAL] = (1.0,),
+    cut: float = 0.001,
+    device: str | None = None,
+    save_candidates: Path | None = None,
     trials: int = 100,
-    holdout: float = 0.3,
+    holdout: float = 0.25,
     seed: int = 0,
     unlabelled: Unlabelled = "refuse",
     reading: ReadOptions = DEFAULT_READING,
 ) -> None:
-    """Search for the method, thresholds and weights that fuse these sources best.
+    """Find the best method for some models or files: search the settings, and fit a rescoring.
 
     Args:
-        sources: Predictions on labelled images.
-        labels: The true boxes.
+        sources: Models, as for predict, or files of their predictions on the labelled images.
+        labels: The true boxes, in any format, or an Ultralytics data.yaml.
         output: The YAML config to write, for fuse, predict, Method.load and attach.
-        trials: How many settings to try.
-        holdout: The share of the images that is kept out of the search, to check its result.
-        seed: Picks those images and steers the search.
-        unlabelled: What to do with predictions on images that the labels do not have.
+        source: For models: the folder of labelled images. A data.yaml names its own.
+        flip: Also show each model the mirror image.
+        scales: Factors on each model's input size, such as 1 1.25.
+        cut: Keep the models' candidates above this score.
+        device: Such as cpu or cuda:1. By default a GPU, if there is one.
+        save_candidates: A new folder for the models' raw candidates, on which tune can run again.
+        trials: The most plain methods to try.
+        holdout: The share of the images that is kept from the search and the fit, in turn.
+        seed: Picks those images and starts the fit.
+        unlabelled: What to do with images that the labels do not have.
     """
-    from boxmeld import files
+    from boxmeld import Ensemble, files
     from boxmeld.files import storage
+    from boxmeld.tuning import collecting
 
     storage.protect_inputs(output, [*sources, labels, *reading.paths()])
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"{output}: the config is YAML, so end its name in .yaml")
-    *tables, truth = reading.read(sources, labels)
-    with progress("Searching", trials) as advance:
-        tuning = files.tune(
-            tables,
-            truth,
-            trials=trials,
-            holdout=holdout,
-            seed=seed,
-            unlabelled=unlabelled,
-            on_trial=advance,
-        )
-    best, name = max(zip(tuning.sources, (source.name for source in sources), strict=True))
-    say(f"Searched on {tuning.searched_images:,} images. On {tuning.held_out_images:,} others:")
-    rows = {f"Best source, {name}": best, "Default WBF": tuning.default, "Tuned": tuning.tuned}
-    show_table(["", *files.Accuracy._fields], [(title, *rows[title]) for title in rows])
-    order = f"# Sources, in order: {json_module.dumps([source.name for source in sources])}\n"
+    with storage.rehearsal(), storage.writing(output):
+        pass
+    if all(map(_holds_boxes, sources)):
+        if source or flip or scales != (1.0,) or save_candidates:
+            raise InputError("--source, --flip, --scales and --save-candidates are for models")
+        *tables, truth = reading.read(list(map(Path, sources)), labels)
+    elif any(map(_holds_boxes, sources)):
+        raise InputError("give either models or files of boxes; --save-candidates makes such files")
+    else:
+        if save_candidates is not None and save_candidates.exists():
+            raise InputError(f"{save_candidates}: is there already; name a new folder")
+        (truth,) = reading.read([labels])
+        models, names = zip(*(loading.load(name, device) for name in sources), strict=True)
+        ensemble = Ensemble(models, flip=flip, scales=scales, class_names=names)
+        tables = collecting.collect(ensemble, truth, source, cut, unlabelled)
+        for number, table in enumerate(tables if save_candidates else ()):
+            name = re.sub(r"[^\w.-]", "_", table.origin)
+            files.write(table, Path(save_candidates or "", f"{number:02}-{name}.json.gz"))
+    with progress("Tuning", trials) as advance:
+        settings = {"trials": trials, "holdout": holdout, "seed": seed, "unlabelled": unlabelled}
+        tuning = files.tune(tables, truth, **settings, on_trial=advance)  # type: ignore[arg-type]
     with storage.writing(output) as stream:
-        stream.write((order + tuning.method.to_yaml()).encode())
-    if not tuning.has_gained:
+        stream.write(tuning.method.to_yaml().encode())
+    _report(tuning, output)
+
+
+def _holds_boxes(name: str) -> bool:
+    """Some exported models are folders too, but those hold no labels."""
+    from boxmeld.files import storage
+
+    path = Path(name)
+    if path.is_dir():
+        return all(own.suffix.lower() == ".txt" or own.name[0] == "." for own in path.iterdir())
+    return storage.suffix_of(path) in _OF_BOXES
+
+
+def _report(tuning: "Tuning", output: Path) -> None:
+    best, tuned_on = tuning.best, tuning.method.tuned_on
+    assert tuned_on is not None
+    rows: list[tuple[object, ...]] = []
+    for own, accuracy in zip(tuned_on.sources, tuning.sources, strict=True):
+        view = ", mirrored" * own.mirrored + f", ×{own.scale:g}" * (own.scale != 1)
+        rows.append((own.name + view + ", NMS" * (own.boxes == "raw"), *accuracy, "", ""))
+    for kind, entrant in tuning.entrants.items():
+        name, (low, high) = type(entrant.method).__name__, entrant.interval
+        title = kind.capitalize() + f" {name}" * (kind != "fitted")
+        rows.append(
+            (title, *entrant.accuracy, f"{entrant.gain:+.2f}", f"{low:+.2f} to {high:+.2f}")
+        )
+    say(f"On {tuning.images:,} images, cross-validated in {tuning.folds} folds:")
+    show_table(["", *best.accuracy._fields, "Gain", "95% interval"], rows)
+    if tuning.winner == "default":
         say("Tuning did not beat the default on these images, so the config is the default.")
+    if tuning.winner == "fitted":
+        error = f"{best.calibration_error:.3f}"
+        say(
+            f"A score is the chance that its box is right at IoU 0.5, to within {error} on average."
+        )
+    elif "fitted" not in tuning.entrants or tuning.entrants["fitted"].gain > best.gain:
+        say("These are too few labelled images to trust a fit. It gains most from about 200.")
+    say(f"The best F1 is {best.f1:.2f}, from a score of {best.threshold:.2f}.")
     say(f"Wrote {tuning.method} to {output}")

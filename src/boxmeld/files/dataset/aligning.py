@@ -96,7 +96,7 @@ def _on_images(table: BoxTable, images: list[Entry], places: np.ndarray) -> BoxT
     if annotators is not None:
         shown = np.stack([places[annotators.shown[:, 0]], annotators.shown[:, 1]], 1)
         annotators = annotators._replace(shown=shown)
-    moved = replace(table, images=images, annotators=annotators)
+    moved = replace(table, images=images, annotators=annotators, own_images=places.tolist())
     boxes, sizes = table.boxes, moved.image_sizes()[places]
     factors = np.nan_to_num(sizes / own_sizes, nan=1)
     if not table.normalised and (factors != 1).any():

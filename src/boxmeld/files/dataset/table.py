@@ -22,6 +22,8 @@ Format = Literal["coco-results", "coco-dataset", "yolo", "csv", "kaggle"]
 CROWD = "iscrowd"  # bool: the box marks a crowd, on which no detection is right or wrong
 ANNOTATOR = "boxmeld annotator"  # int64: a position in `Annotators.names`
 
+CANDIDATES = "boxmeld"  # the section of a COCO data set file that says whose raw boxes it holds
+
 _Key = TypeVar("_Key", bound=Hashable)
 _LARGEST_NORMALISED = 2  # unclipped boxes reach a little past 1
 
@@ -113,6 +115,9 @@ class BoxTable:
     declared: Sequence[int] | None = None
     annotators: Annotators | None = None
     reading: Reading = Reading()
+    own_images: Sequence[
+        int
+    ] = ()  # once aligned with others: the positions of those that it listed
 
     def __len__(self) -> int:
         return len(self.detections)

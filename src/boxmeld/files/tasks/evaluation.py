@@ -44,12 +44,14 @@ def evaluate(
     or all of them, with a `BoxmeldWarning`, if the labels have more than 100 somewhere.
     """
     truth, (aligned,), images = align_with_labels([predictions], labels, unlabelled)
+    if truth.is_rotated:
+        raise InputError(f"{truth.origin}: COCO mAP is defined for upright boxes, not rotated")
     if max_detections is not None:
-        return Evaluator(truth, images, as_count("max_detections", max_detections))(aligned)
-    return Evaluator(truth, images, limit_for(truth))(aligned)
+        return _accuracy(aligned, truth, images, as_count("max_detections", max_detections))
+    return _accuracy(aligned, truth, images, _limit_for(truth))
 
 
-def limit_for(labels: BoxTable) -> int:
+def _limit_for(labels: BoxTable) -> int:
     groups = labels.image_numbers * len(labels.classes) + labels.class_numbers
     if (most := np.unique(groups, return_counts=True)[1].max()) <= COCO_LIMIT:
         return COCO_LIMIT
@@ -69,8 +71,6 @@ def align_with_labels(
     as_choice(Unlabelled)("unlabelled", unlabelled)
     labels = as_table(given_labels, "the labels")
     truth, *aligned = align([labels, *map(as_table, sources)], first_is_labels=True)
-    if truth.is_rotated:
-        raise InputError(f"{labels.origin}: COCO mAP is defined for upright boxes, not rotated")
     if truth.crowds.all():
         raise InputError(f"{labels.origin}: there are no labelled boxes to find")
     for table in aligned if unlabelled == "refuse" else ():
@@ -85,48 +85,36 @@ def align_with_labels(
     return truth, aligned, np.arange(len(counted))
 
 
-class Evaluator:
-    """Scores any number of aligned tables against the labels on some images."""
-
-    def __init__(self, labels: BoxTable, images: np.ndarray, limit: int = COCO_LIMIT) -> None:
-        self._limit = limit
-        # Equal scores go by image id in pycocotools, so the new ids keep the order of the old.
-        ids = [labels.images[number].id_or_name for number in images]
-        order = sorted(range(len(ids)), key=lambda at: (isinstance(ids[at], str), ids[at]))
-        self._ids = np.zeros(len(labels.images), np.int64)  # 0 for an image that does not count
-        self._ids[images[order]] = np.arange(1, len(images) + 1)
-        labels = self.select(labels)
-        self._truth = hotcoco.COCO.from_arrays(
-            images=[{"id": id, "width": 0, "height": 0} for id in range(1, len(images) + 1)],
-            categories=[{"id": id + 1, "name": str(id)} for id in range(len(labels.classes))],
-            image_ids=self._ids[labels.image_numbers],
-            category_ids=labels.class_numbers + 1,
-            boxes=_as_xywh(labels),
-            iscrowd=labels.crowds,
-        )
-
-    def select(self, table: BoxTable) -> BoxTable:
-        """The boxes on the images that count."""
-        counts = self._ids[table.image_numbers] > 0
-        return table if counts.all() else table.take(counts)
-
-    def __call__(self, table: BoxTable) -> Accuracy:
-        table = self.select(table)
-        if len(table) == 0:
-            return Accuracy(0.0, 0.0, 0.0)
-        columns = self._ids[table.image_numbers], _as_xywh(table), table.scores
-        results = self._truth.load_res(np.column_stack([*columns, table.class_numbers + 1]))
-        run = hotcoco.COCOeval(self._truth, results, "bbox")
-        # The other sizes and limits would multiply the work, for figures that nobody is shown.
-        run.params.area_rng, run.params.area_rng_lbl = [[0, 1e10]], ["all"]
-        run.params.max_dets = [min(self._limit, max(len(table), COCO_LIMIT))]
-        run.evaluate()
-        run.accumulate()
-        curves: Any = run.eval
-        precision = np.asarray(curves["precision"])[..., 0, 0]  # threshold, recall, class
-        precision = 100 * precision[:, :, precision[0, 0] >= 0]
-        by_threshold = precision.mean((1, 2)) if precision.size else np.zeros(10)
-        return Accuracy(float(by_threshold.mean()), float(by_threshold[0]), float(by_threshold[5]))
+def _accuracy(table: BoxTable, labels: BoxTable, images: np.ndarray, limit: int) -> Accuracy:
+    """Of aligned tables, on some of their images."""
+    # Equal scores go by image id in pycocotools, so the new ids keep the order of the old.
+    old_ids = [labels.images[number].id_or_name for number in images]
+    order = sorted(range(len(images)), key=lambda at: (isinstance(old_ids[at], str), old_ids[at]))
+    ids = np.zeros(len(labels.images), np.int64)  # 0 for an image that does not count
+    ids[images[order]] = np.arange(1, len(images) + 1)
+    table = table if ids.all() else table.take(ids[table.image_numbers] > 0)
+    if len(table) == 0:
+        return Accuracy(0.0, 0.0, 0.0)
+    truth = hotcoco.COCO.from_arrays(
+        images=[{"id": id, "width": 0, "height": 0} for id in range(1, len(images) + 1)],
+        categories=[{"id": id + 1, "name": str(id)} for id in range(len(labels.classes))],
+        image_ids=ids[labels.image_numbers],
+        category_ids=labels.class_numbers + 1,
+        boxes=_as_xywh(labels),
+        iscrowd=labels.crowds,
+    )
+    columns = ids[table.image_numbers], _as_xywh(table), table.scores, table.class_numbers + 1
+    run = hotcoco.COCOeval(truth, truth.load_res(np.column_stack(columns)), "bbox")
+    # The other sizes and limits would multiply the work, for figures that nobody is shown.
+    run.params.area_rng, run.params.area_rng_lbl = [[0, np.inf]], ["all"]
+    run.params.max_dets = [min(limit, max(len(table), COCO_LIMIT))]
+    run.evaluate()
+    run.accumulate()
+    curves: Any = run.eval
+    precision = np.asarray(curves["precision"])[..., 0, 0]  # threshold, recall, class
+    precision = 100 * precision[:, :, precision[0, 0] >= 0]
+    by_threshold = precision.mean((1, 2)) if precision.size else np.zeros(10)
+    return Accuracy(float(by_threshold.mean()), float(by_threshold[0]), float(by_threshold[5]))
 
 
 def _as_xywh(table: BoxTable) -> np.ndarray:

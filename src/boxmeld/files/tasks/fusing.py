@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace as replace_columns
@@ -16,6 +17,7 @@ from boxmeld.files.dataset.aligning import align
 from boxmeld.files.dataset.plain import TableLike, as_table
 from boxmeld.files.dataset.table import (
     ANNOTATOR,
+    CANDIDATES,
     CROWD,
     Annotators,
     BoxTable,
@@ -43,7 +45,10 @@ def fuse(
     if not sources:
         raise InputError("there is nothing to fuse")
     tables = align([as_table(source, f"source {n}") for n, source in enumerate(sources)])
-    return Sources(tables).fuse(as_method(method or WBF()), max_detections)
+    method = as_method(method or WBF())
+    if method.tuned_on is not None:
+        method.tuned_on.check_order([Path(table.origin).name for table in tables])
+    return Sources(tables).fuse(method, max_detections)
 
 
 class Sources:
@@ -79,7 +84,9 @@ class Sources:
         if scales is not None:
             boxes = boxes / np.tile(scales, table.geometry.columns // 2)[merged.image_ids]
         fields = {name: column for name, column in merged.fields.items() if name != ANNOTATOR}
-        fused = replace(table, detections=merged, annotators=None)
+        preamble = {key: own for key, own in table.layout.preamble.items() if key != CANDIDATES}
+        layout = replace(table.layout, preamble=preamble)
+        fused = replace(table, detections=merged, annotators=None, layout=layout)
         return with_columns(fused, boxes=boxes, fields=fields)
 
     def voting(self, method: Method) -> Voting | None:

@@ -85,7 +85,7 @@ def merge_images(
         out.leaders[rows[i]] = -1
     size = start = 0  # of the largest image
     while start < len(rows):
-        length = _end_of_run(given.image_ids, rows, start) - start
+        length = end_of_run(given.image_ids, rows, start) - start
         size = length if length > size else size
         start += length
     keys = np.empty(2 * size, np.int64)
@@ -141,7 +141,7 @@ def _merge_each(
     keeps_scores = contest is None and clusters is None
     start = count = faults = 0
     while start < len(rows):
-        stop = _end_of_run(given.image_ids, rows, start)
+        stop = end_of_run(given.image_ids, rows, start)
         usable, seen = _admit(image, rows[start:stop], given, like, matching)
         faults |= seen & ~NEGATIVE_SCORE if keeps_scores else seen
         start = stop
@@ -154,7 +154,7 @@ def _merge_each(
             _gather(image, playing, given, like)
             first, labels = 0, sorter.keys[: len(given.labels)]
             while first < playing:
-                last = _end_of_run(labels, image.order[:playing], first)
+                last = end_of_run(labels, image.order[:playing], first)
                 group = Group(
                     image.table.boxes[first:last],
                     image.table.scores[first:last],
@@ -182,7 +182,7 @@ def _merge_each(
 
 
 @helper
-def _end_of_run(keys: np.ndarray, items: np.ndarray, start: int) -> int:
+def end_of_run(keys: np.ndarray, items: np.ndarray, start: int) -> int:
     """Where the items that share the key of items[start] end. Without keys, all share one."""
     stop = start + 1 if len(keys) else len(items)
     while stop < len(items) and keys[items[stop]] == keys[items[start]]:

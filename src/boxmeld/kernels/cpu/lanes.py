@@ -125,13 +125,40 @@ def _emit_exp(builder: Any, x: Any) -> Any:
     return builder.select(underflows, constant(0.0), result)
 
 
+def _compare(builder: Any, sign: str, a: Any, b: Any) -> Any:
+    is_whole = isinstance(a.type, ir.IntType)
+    return builder.icmp_signed(sign, a, b) if is_whole else builder.fcmp_ordered(sign, a, b)
+
+
 # Both give b where a is NaN, and compile to one instruction.
-minimum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+minimum = _binary(lambda builder, a, b: builder.select(_compare(builder, "<", a, b), a, b))
+maximum = _binary(lambda builder, a, b: builder.select(_compare(builder, ">", a, b), a, b))
 divide = _binary(ir.IRBuilder.fdiv)
 exp = _unary(_emit_exp)
 sqrt = _unary(lambda builder, a: _call(builder, "sqrt", a))
 floor = _unary(lambda builder, a: _call(builder, "floor", a))
+
+
+def _emit_log(builder: Any, x: Any) -> Any:
+    """ln(x) for float32 `Lanes` above 0, to 2e-5: the exponent, and a series in the rest."""
+    integer = ir.VectorType(_INT32, WIDTH)
+
+    def constant(value: float, kind: Any = x.type) -> Any:
+        return kind([value] * WIDTH)
+
+    bits = builder.bitcast(x, integer)
+    exponent = builder.sub(builder.ashr(bits, constant(23, integer)), constant(127, integer))
+    mantissa = builder.sub(bits, builder.shl(exponent, constant(23, integer)))
+    rest = builder.bitcast(mantissa, x.type)
+    t = builder.fdiv(builder.fsub(rest, constant(1)), builder.fadd(rest, constant(1)))
+    series, square = constant(2 / 7), builder.fmul(t, t)
+    for power in (5, 3, 1):
+        series = builder.fadd(builder.fmul(series, square), constant(2 / power))
+    whole = builder.fmul(builder.sitofp(exponent, x.type), constant(math.log(2)))
+    return builder.fadd(builder.fmul(series, t), whole)
+
+
+log = _unary(_emit_log)
 
 
 @intrinsic

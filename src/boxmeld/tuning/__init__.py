@@ -1,0 +1,1 @@
+"""Chooses and fits a method on labelled images. `running` is the way in."""

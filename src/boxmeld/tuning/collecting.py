@@ -1,0 +1,120 @@
+"""Runs models over the labelled images, once, and keeps each source's raw candidates as a table."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from boxmeld.core.errors import InputError, option
+from boxmeld.core.progress import progress
+from boxmeld.files import pictures, storage
+from boxmeld.files.dataset.matching import match_images
+from boxmeld.files.dataset.table import CANDIDATES, BoxTable, Entry, Layout, with_columns
+from boxmeld.files.formats import companions
+from boxmeld.files.tasks.evaluation import Unlabelled
+from boxmeld.files.tasks.predicting import table_of_results
+from boxmeld.fusion.tuned import Source
+from boxmeld.inference.ensemble import Ensemble
+from boxmeld.inference.images import as_rgb
+
+
+class _Note(msgspec.Struct):
+    source: Source
+    views: int
+
+
+def as_ensemble(models: Sequence[object], flip: bool, scales: Sequence[float]) -> Ensemble:
+    if len(models) > 1 or not isinstance(models[0], Ensemble):
+        return Ensemble(list(models), flip=flip, scales=scales)
+    if flip or tuple(scales) != (1.0,):
+        raise InputError("an Ensemble has its own views: give flip and scales to it")
+    return models[0]
+
+
+def collect(
+    ensemble: Ensemble,
+    labels: BoxTable,
+    source: storage.PathLike | None,
+    cut: float,
+    unlabelled: Unlabelled,
+) -> list[BoxTable]:
+    paths, images = _labelled_images(labels, source, unlabelled), []
+
+    def pixels() -> Iterator[np.ndarray]:
+        with progress("Predicting", len(paths)) as advance:
+            for entry, path in paths:
+                image = as_rgb(path)
+                images.append(Entry(entry.id, entry.name, (image.shape[1], image.shape[0])))
+                yield image
+                advance()
+
+    tables = []
+    for found, (name, view, declared) in zip(
+        ensemble.candidates(pixels(), cut), ensemble.sources, strict=True
+    ):
+        table = table_of_results(name, found.replace(fields={}), images, ensemble.class_names)
+        own = Source(name, "raw", cut, 0.0, view.scale, view.is_mirrored)
+        note = {CANDIDATES: msgspec.to_builtins(_Note(own, len(ensemble.views)))}
+        table = replace(table, layout=Layout("coco-dataset", preamble=note))
+        tables.append(table if declared is None else _with_classes(table, declared))
+    return tables
+
+
+def _with_classes(table: BoxTable, ids: Collection[int]) -> BoxTable:
+    """A file declares just the classes that it lists."""
+    is_known = np.array([kind.id in ids for kind in table.classes])
+    classes = [kind for kind in table.classes if kind.id in ids]
+    table = with_columns(table, class_numbers=(is_known.cumsum() - 1)[table.class_numbers])
+    return replace(table, classes=classes, declared=range(len(classes)))
+
+
+def _labelled_images(
+    labels: BoxTable, source: storage.PathLike | None, unlabelled: Unlabelled
+) -> list[tuple[Entry, Path]]:
+    """Each under the id and name that the labels have for it."""
+    if source is not None:
+        paths = pictures.find(Path(source))
+    elif storage.suffix_of(Path(labels.origin)) in (".yaml", ".yml"):
+        paths = companions.validation_images(Path(labels.origin))
+    else:
+        raise InputError(
+            f"models need the labelled images: give their folder with {option('source')}"
+        )
+    own = [Entry(name=name) for name in paths]
+    places = match_images(labels.images, own)
+    if None in places and (unlabelled == "refuse" or set(places) == {None}):
+        raise InputError(
+            f"{source}: {places.count(None)} of its images, such as "
+            f"{own[places.index(None)].name!r}, are not in {labels.origin}; give "
+            f"{option('unlabelled', 'skip')}, or background if they show nothing"
+        )
+    return [
+        (entry if place is None else labels.images[place], path)
+        for entry, place, path in zip(own, places, paths.values(), strict=True)
+        if place is not None or unlabelled == "background"
+    ]
+
+
+def _note_of(table: BoxTable) -> _Note | None:
+    try:
+        return msgspec.convert(table.layout.preamble.get(CANDIDATES), _Note | None)
+    except msgspec.ValidationError as error:
+        raise InputError(
+            f"{table.origin}: its section {CANDIDATES!r} is damaged: {error}"
+        ) from error
+
+
+def source_of(table: BoxTable) -> Source | None:
+    return None if (note := _note_of(table)) is None else note.source
+
+
+def views_among(tables: Sequence[BoxTable]) -> int:
+    """How many views each model has, if the tables are all of one run's, in order. Else 1."""
+    notes = [note for note in map(_note_of, tables) if note is not None]
+    if len(notes) < len(tables) or len(tables) % (views := notes[0].views):
+        return 1
+    shown = [(note.source.scale, note.source.mirrored) for note in notes]
+    is_regular = shown == shown[:views] * (len(tables) // views) and len(set(shown)) == views
+    return views if is_regular else 1

@@ -1,0 +1,151 @@
+"""Cross-validates the default, the search and the fit, and says which to use."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from boxmeld.files.dataset.table import BoxTable
+from boxmeld.files.tasks.evaluation import Accuracy
+from boxmeld.fusion.method import Method
+from boxmeld.methods import WBF
+from boxmeld.tuning.fitting import Fitter
+from boxmeld.tuning.scoring import Outcome, calibration_error
+from boxmeld.tuning.searching import ENOUGH_IMAGES, Search, alone
+from boxmeld.tuning.study import Study
+
+Kind = Literal["default", "searched", "fitted"]
+
+_FEWEST_TO_FIT = 25  # images
+_RESAMPLES = 200
+_MARGINS: dict[Kind, float] = {"searched": 1, "fitted": 2.5}  # in standard deviations
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A method, with the results that its way of choosing had on images that it never saw.
+
+    Attributes:
+        method: Chosen or fitted in the end on all the images.
+        gain: In mAP, over the best source alone.
+        interval: Holds the gain in 95% of the ways to draw as many images again.
+        threshold: The score from which its boxes have the highest F1 at IoU 0.5, which is `f1`.
+        calibration_error: How far a score is, on average, from the chance that the box is right.
+    """
+
+    method: Method
+    accuracy: Accuracy
+    gain: float
+    interval: tuple[float, float]
+    threshold: float
+    f1: float
+    calibration_error: float
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `tune` found.
+
+    Attributes:
+        sources: Each source alone, with its own NMS.
+        entrants: "default", "searched" and, given enough images, "fitted".
+        winner: The one to use.
+        candidates: Each source's boxes, for `files.write` to save.
+    """
+
+    sources: Sequence[Accuracy]
+    entrants: Mapping[Kind, Entrant]
+    winner: Kind
+    images: int
+    folds: int
+    candidates: Sequence[BoxTable] = field(default=(), compare=False, repr=False)
+
+    @property
+    def best(self) -> Entrant:
+        return self.entrants[self.winner]
+
+    @property
+    def method(self) -> Method:
+        """The winner, which knows what it was tuned on."""
+        return self.best.method
+
+
+def compare(
+    study: Study,
+    images: np.ndarray,
+    folds: int,
+    trials: int,
+    seed: int,
+    on_trial: Callable[[], None],
+) -> Tuning:
+    """Calls `on_trial` `trials` times."""
+    rng, labels = np.random.default_rng(seed), study.labels
+    fold_of = np.full(labels.image_count, -1)
+    fold_of[rng.permutation(images)] = np.arange(len(images)) % folds
+    everything = fold_of >= 0
+    seen = [*(everything & (fold_of != fold) for fold in range(folds)), everything]
+
+    search, calls = Search(study, seen), iter(range(trials * len(seen)))
+
+    def on_step() -> None:
+        if next(calls) % len(seen) == 0:
+            on_trial()
+
+    methods: dict[Kind, list[Method]] = {"default": [WBF()] * len(seen)}
+    methods["searched"] = [search.best(at, trials, on_step) for at in range(len(seen))]
+    has_boxes = all(own[study.rows.image_ids].any() for own in seen)
+    if len(images) >= _FEWEST_TO_FIT and has_boxes and study.rows.scores.max() <= 1:
+        fitter = Fitter(study)
+        methods["fitted"] = [fitter.fit(own, seed) for own in seen]
+
+    parts: dict[Kind, list[Outcome]] = {kind: [] for kind in methods}
+    for fold in range(folds):
+        unseen = study.on(fold_of == fold)
+        for kind in methods:
+            parts[kind].append(unseen.outcome(methods[kind][fold]))
+    outcomes = {kind: Outcome.joined(parts[kind]) for kind in methods}
+    singles = [
+        study.take(np.flatnonzero(study.sources == source)).outcome(alone(study, source))
+        for source in range(len(study.declared))
+    ]
+    accuracies = [labels.accuracy(outcome, everything) for outcome in singles]
+
+    draws = [
+        np.bincount(rng.choice(images, len(images)), None, len(fold_of)) for _ in range(_RESAMPLES)
+    ]
+
+    def resampled(outcome: Outcome) -> np.ndarray:
+        return np.array([labels.accuracy(outcome, draw).mAP for draw in draws])
+
+    base, spreads = resampled(singles[accuracies.index(max(accuracies))]), {}
+    entrants = {}
+    for kind, outcome in outcomes.items():
+        accuracy, spreads[kind] = labels.accuracy(outcome, everything), resampled(outcome)
+        gain = accuracy.mAP - max(accuracies).mAP
+        entrants[kind] = Entrant(
+            methods[kind][-1].replace(tuned_on=study.tuned_on),
+            accuracy,
+            gain,
+            _interval(gain, spreads[kind] - base),
+            *labels.best_f1(outcome, everything),
+            calibration_error(outcome),
+        )
+    return Tuning(accuracies, entrants, _winner(entrants, spreads, len(images)), len(images), folds)
+
+
+def _interval(gain: float, resampled: np.ndarray) -> tuple[float, float]:
+    reach = 1.96 * float(resampled.std())
+    return gain - reach, gain + reach
+
+
+def _winner(
+    entrants: Mapping[Kind, Entrant], spreads: Mapping[Kind, np.ndarray], images: int
+) -> Kind:
+    """On few images, a method must lead the simpler one by a margin for its noise."""
+    best: Kind = "default"
+    for kind, deviations in _MARGINS.items():
+        if kind in entrants:
+            noise = (spreads[kind] - spreads[best]).std() * (images < ENOUGH_IMAGES)
+            best = kind if entrants[kind].gain > entrants[best].gain + deviations * noise else best
+    return best

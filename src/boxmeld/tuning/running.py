@@ -1,0 +1,145 @@
+"""`tune`: from models or tables and their labels to the best method for them."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace as replace_struct
+
+from boxmeld.core.columns import Columns
+from boxmeld.core.detections import Detections
+from boxmeld.core.errors import InputError, InputTypeError
+from boxmeld.core.settings import as_count, as_share
+from boxmeld.files.dataset.plain import TableLike, as_table
+from boxmeld.files.dataset.table import BoxTable, with_columns
+from boxmeld.files.formats.reading import read
+from boxmeld.files.storage import PathLike
+from boxmeld.files.tasks.evaluation import COCO_LIMIT, Unlabelled, align_with_labels
+from boxmeld.files.tasks.fusing import Sources
+from boxmeld.fusion.tuned import RAW_FROM, Source, TunedOn, duplicate_share
+from boxmeld.methods import WBF
+from boxmeld.tuning import collecting
+from boxmeld.tuning.comparing import Tuning, compare
+from boxmeld.tuning.scoring import Labels
+from boxmeld.tuning.study import Study
+
+_FEWEST_IMAGES = 10
+_MOST_FOLDS = 10
+
+
+def tune(
+    sources: Any,
+    labels: TableLike | PathLike,
+    *,
+    source: PathLike | None = None,
+    flip: bool = False,
+    scales: Sequence[float] = (1.0,),
+    cut: float = 0.001,
+    trials: int = 100,
+    holdout: float = 0.25,
+    seed: int = 0,
+    unlabelled: Unlabelled = "refuse",
+    on_trial: Callable[[], None] = lambda: None,
+) -> Tuning:
+    """Searches the methods and their settings, fits a rescoring, and cross-validates both.
+
+    Args:
+        sources: A model, a list of models, an `Ensemble`, or a list of tables, files or
+            `Detections` with image ids. Models run once, with a progress bar.
+        labels: The true boxes: a table, or whatever `files.read` reads, such as a data.yaml.
+        source: For models, the folder of labelled images. A data.yaml names its own.
+        flip: For models, as in `Ensemble`.
+        scales: Likewise.
+        cut: For models, the score above which candidates are kept.
+        trials: The most plain methods to try.
+        holdout: The share of the images that is kept from the search and the fit, in turn.
+        seed: The same inputs and seed give the same result.
+        unlabelled: As for `files.evaluate`.
+        on_trial: Called `trials` times, to show progress.
+
+    Returns:
+        The comparison. Its `method` is the winner, and `method.to_yaml()` the config.
+
+    Raises:
+        InputError: With fewer than 10 labelled images, or sources that do not fit the labels.
+    """
+    trials, seed = as_count("trials", trials), as_count("seed", seed, least=0)
+    if not 0 < as_share("holdout", holdout) < 1:
+        raise InputError(f"holdout must be between 0 and 1, not {holdout}")
+    if isinstance(labels, str | os.PathLike):
+        labels = read(labels)
+    truth, given = (
+        as_table(labels, "the labels"),
+        sources if isinstance(sources, list | tuple) else [sources],
+    )
+    if not given:
+        raise InputError("there is nothing to tune")
+    are_boxes = [isinstance(own, BoxTable | Detections | str | os.PathLike) for own in given]
+    if not any(are_boxes):
+        ensemble = collecting.as_ensemble(given, flip, scales)
+        tables = collecting.collect(ensemble, truth, source, as_share("cut", cut), unlabelled)
+    elif not all(are_boxes) or flip or tuple(scales) != (1.0,):
+        raise InputTypeError("tune takes either models, with any views, or boxes that were saved")
+    else:
+        own = (read(own) if isinstance(own, str | os.PathLike) else own for own in given)
+        tables = [as_table(table, f"source {number}") for number, table in enumerate(own)]
+
+    study, images = _study(tables, truth, unlabelled)
+    folds = min(max(round(1 / holdout), 2), _MOST_FOLDS)
+    return replace(compare(study, images, folds, trials, seed, on_trial), candidates=tables)
+
+
+def _study(
+    tables: Sequence[BoxTable], labels: BoxTable, unlabelled: Unlabelled
+) -> tuple[Study, np.ndarray]:
+    """And the images that count: those that are labelled, and that some source was run on."""
+    if any(table.annotators is not None for table in tables):
+        raise InputError("tune takes one source a file, not a source column")
+    truth, aligned, images = align_with_labels(tables, labels, unlabelled)
+    images = np.intersect1d(images, np.concatenate([table.own_images for table in aligned]))
+    if len(images) < _FEWEST_IMAGES or not any(map(len, aligned)):
+        raise InputError(
+            f"{labels.origin}: tuning needs boxes on {_FEWEST_IMAGES} labelled images or more"
+        )
+    counts = np.isin(np.arange(len(truth.images)), images)
+    pooled = Sources(
+        [with_columns(t, fields={}).take(counts[t.image_numbers]) for t in (*aligned, truth)]
+    )
+    rows, _ = pooled.rows(WBF())
+    is_label = pooled.numbers == len(aligned)
+    crowds = truth.crowds[counts[truth.image_numbers]]
+    judge = Labels(rows.take(is_label), crowds, len(truth.classes), len(truth.images))
+    rows, sources = rows.take(~is_label), pooled.numbers[~is_label]
+
+    records = [_record(table, rows.take(sources == at)) for at, table in enumerate(tables)]
+    tuned_on = TunedOn(tuple(records), collecting.views_among(tables), rows.geometry.name)
+    most = np.bincount(truth.image_numbers).max()
+    limit = COCO_LIMIT if most <= COCO_LIMIT else 2 * int(most)
+    sizes = None
+    if all(record.boxes == "raw" for record in records):  # a framework clips what a method gives
+        sizes = np.ones((len(counts), 2)) if truth.normalised else truth.image_sizes()
+        sizes = None if np.isnan(sizes[images]).any() else sizes
+    return Study(
+        rows, sources, [t.declared for t in aligned], tuned_on, judge, limit, sizes
+    ), images
+
+
+def _record(table: BoxTable, rows: Columns) -> Source:
+    """From what `collecting` noted in the table, or else from the boxes themselves."""
+    share = round(duplicate_share(rows), 2)
+    if (noted := collecting.source_of(table)) is not None:
+        return replace_struct(noted, duplicates=share)
+    lowest, name = float(rows.scores.min()) if len(rows) else 0.0, Path(table.origin).name
+    digits = 1 - math.floor(math.log10(lowest or 1))
+    cut = math.floor(lowest * 10**digits) / 10**digits
+    highest = float(math.ceil(table.scores.max(initial=1)))
+    if share >= RAW_FROM:
+        return Source(name, "raw", cut, share, highest=highest)
+    most = int(np.bincount(table.image_numbers, minlength=1).max())
+    return Source(
+        name, "finished", cut, share, highest=highest, max_detections=max(most, COCO_LIMIT)
+    )
