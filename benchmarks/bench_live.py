@@ -1,4 +1,4 @@
-"""A real YOLO11n in `predict`, by its own clock: stock, with plain methods, and with a fitted one."""
+"""A real YOLO11n in `predict`, by its own clock: stock, plain methods, and a fitted one."""
 
 import os
 import sys

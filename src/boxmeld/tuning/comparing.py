@@ -19,7 +19,7 @@ Kind = Literal["default", "searched", "fitted"]
 
 _FEWEST_TO_FIT = 25  # images
 _RESAMPLES = 200
-_MARGINS: dict[Kind, float] = {"searched": 1, "fitted": 2.5}  # in standard deviations
+_ENOUGH_LABELS = 1_000  # on few images; with fewer, neither a fit's gain nor its scores are sure
 
 
 @dataclass(frozen=True)
@@ -118,34 +118,19 @@ def compare(
     def resampled(outcome: Outcome) -> np.ndarray:
         return np.array([labels.accuracy(outcome, draw).mAP for draw in draws])
 
-    base, spreads = resampled(singles[accuracies.index(max(accuracies))]), {}
-    entrants = {}
+    base, entrants = resampled(singles[accuracies.index(max(accuracies))]), {}
     for kind, outcome in outcomes.items():
-        accuracy, spreads[kind] = labels.accuracy(outcome, everything), resampled(outcome)
-        gain = accuracy.mAP - max(accuracies).mAP
+        accuracy = labels.accuracy(outcome, everything)
+        gain, reach = accuracy.mAP - max(accuracies).mAP, 1.96 * (resampled(outcome) - base).std()
         entrants[kind] = Entrant(
             methods[kind][-1].replace(tuned_on=study.tuned_on),
             accuracy,
             gain,
-            _interval(gain, spreads[kind] - base),
+            (gain - float(reach), gain + float(reach)),
             *labels.best_f1(outcome, everything),
             calibration_error(outcome),
         )
-    return Tuning(accuracies, entrants, _winner(entrants, spreads, len(images)), len(images), folds)
-
-
-def _interval(gain: float, resampled: np.ndarray) -> tuple[float, float]:
-    reach = 1.96 * float(resampled.std())
-    return gain - reach, gain + reach
-
-
-def _winner(
-    entrants: Mapping[Kind, Entrant], spreads: Mapping[Kind, np.ndarray], images: int
-) -> Kind:
-    """On few images, a method must lead the simpler one by a margin for its noise."""
-    best: Kind = "default"
-    for kind, deviations in _MARGINS.items():
-        if kind in entrants:
-            noise = (spreads[kind] - spreads[best]).std() * (images < ENOUGH_IMAGES)
-            best = kind if entrants[kind].gain > entrants[best].gain + deviations * noise else best
-    return best
+    is_enough = len(images) >= ENOUGH_IMAGES or labels.count(everything) >= _ENOUGH_LABELS
+    eligible = [kind for kind in entrants if kind != "fitted" or is_enough]
+    winner = max(eligible, key=lambda kind: entrants[kind].gain)  # of equals, the simplest
+    return Tuning(accuracies, entrants, winner, len(images), folds)

@@ -77,7 +77,8 @@ class Search:
         study, views = self._study, self._study.tuned_on.views
         singles = [alone(study, source) for source in range(len(study.declared))]
         scores = np.array([self._score(method, selection) for method in singles])
-        yield singles[scores.argmax()]
+        if len(singles) == 1 or not self._is_small:
+            yield singles[scores.argmax()]
         shares = scores.reshape(-1, views).mean(1) / max(scores.max(), 1e-9)
         for power in (0, 2, 4, 8):
             steps = abs(

@@ -116,6 +116,6 @@ def _report(tuning: "Tuning", output: Path) -> None:
             f"A score is the chance that its box is right at IoU 0.5, to within {error} on average."
         )
     elif "fitted" not in tuning.entrants or tuning.entrants["fitted"].gain > best.gain:
-        say("These are too few labelled images to trust a fit. It gains most from about 200.")
+        say("A fit needs 100 labelled images or 1,000 boxes, and gains most from 200 images.")
     say(f"The best F1 is {best.f1:.2f}, from a score of {best.threshold:.2f}.")
     say(f"Wrote {tuning.method} to {output}")
