@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from boxmeld.core.errors import BoxmeldWarning as BoxmeldWarning
     from boxmeld.core.errors import InputError as InputError
     from boxmeld.core.errors import InputTypeError as InputTypeError
+    from boxmeld.core.tiles import Tiles as Tiles
     from boxmeld.fusion.pool import Pool as Pool
+    from boxmeld.fusion.stitching import stitch as stitch
     from boxmeld.fusion.warming import warm_up as warm_up
     from boxmeld.inference.ensemble import Ensemble as Ensemble
     from boxmeld.methods import NMS as NMS
@@ -33,6 +35,8 @@ __all__, __getattr__ = lazy_names(
         "core.detections": ["Detections"],
         "core.errors": ["BoxmeldError", "BoxmeldWarning", "InputError", "InputTypeError"],
         "fusion.pool": ["Pool"],
+        "core.tiles": ["Tiles"],
+        "fusion.stitching": ["stitch"],
         "fusion.warming": ["warm_up"],
         "inference.ensemble": ["Ensemble"],
         "methods": ["Fitted", "Method", "NMS", "NMW", "SoftNMS", "WBF"],

@@ -27,6 +27,7 @@ calls = {
     "paired_iou": lambda: bm.ops.paired_iou(boxes, boxes),
     "scan": lambda: picking.positions_over(head.ravel(), 0.5),
     "from_yolo": lambda: bm.from_yolo(head * 1, 0.9).scores,
+    "stitch": lambda: bm.stitch([table] * 2, [[0, 0, 4030, 4030]] * 2, (4030, 4030)).scores,
     "mirror": lambda: mirrored(image),
 }
 for name in sys.argv[2:]:
@@ -39,7 +40,17 @@ for name in sys.argv[2:]:
             pass
         print(name, float(calls[name]().sum()))
 """
-KERNELS = ["nms", "soft_nms", "wbf", "box_iou", "paired_iou", "scan", "from_yolo", "mirror"]
+KERNELS = [
+    "nms",
+    "soft_nms",
+    "wbf",
+    "box_iou",
+    "paired_iou",
+    "scan",
+    "from_yolo",
+    "stitch",
+    "mirror",
+]
 
 
 def interrupt(delay, kernels, **environment):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 if TYPE_CHECKING:
+    from boxmeld.core.tiles import Tiles
     from boxmeld.files import BoxTable
     from boxmeld.methods import Method
 
@@ -101,6 +102,12 @@ class WriteOptions:
 
         files.write(table, self.output, format=self.format, fields=self.output_fields)
         return f"{len(table):,} boxes on {len(table.images):,} images to {self.output}"
+
+
+def tiles_of(size: int | None, overlap: float) -> "Tiles | None":
+    from boxmeld.core.tiles import Tiles
+
+    return None if size is None else Tiles(size, overlap)
 
 
 DEFAULT_METHOD = MethodOptions()

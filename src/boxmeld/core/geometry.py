@@ -36,6 +36,9 @@ class Geometry(ABC):
     def scaled(self, boxes: Boxes, pairs: Array) -> Boxes:
         return boxes * self._over_columns(pairs)
 
+    def shifted(self, boxes: Boxes, pairs: Array) -> Boxes:
+        return boxes + self._over_columns(pairs)
+
     def clipped(self, boxes: Boxes, pairs: Array) -> Boxes:
         """Within images of these sizes."""
         return arrays.library_of(boxes).minimum(boxes.clip(0), self._over_columns(pairs))
@@ -115,6 +118,9 @@ class _Rotated(Geometry):
     def scaled(self, boxes: Boxes, pairs: Array) -> Boxes:
         """For factors that are about equal: others would shear a box."""
         return arrays.side_by_side(super().scaled(boxes[:, :4], pairs), boxes[:, 4:])
+
+    def shifted(self, boxes: Boxes, pairs: Array) -> Boxes:
+        return arrays.side_by_side(boxes[:, :2] + pairs, boxes[:, 2:])
 
     def clipped(self, boxes: Boxes, pairs: Array) -> Boxes:
         """As they are, since a clipped one would be no rectangle."""

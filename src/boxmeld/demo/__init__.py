@@ -6,7 +6,7 @@ from PIL import Image
 
 from boxmeld import files
 from boxmeld.files.dataset.aligning import align
-from boxmeld.files.tasks.drawing import contact_sheet
+from boxmeld.files.tasks.painting import contact_sheet
 from boxmeld.methods import NMS, NMW, WBF, SoftNMS
 
 THRESHOLD = 0.25  # the score from which a merged box is shown, as in YOLO

@@ -12,6 +12,7 @@ from boxmeld.core import arrays
 from boxmeld.core.columns import Columns
 from boxmeld.core.errors import InputError
 from boxmeld.core.geometry import BoxFormat
+from boxmeld.core.tiles import Tiles
 from boxmeld.core.types import Array, Integers
 from boxmeld.fusion.pool import ONE_SOURCE, Pool, run_kernels
 from boxmeld.kernels.plan import Plan
@@ -43,6 +44,7 @@ class TunedOn(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
     sources: tuple[Source, ...]
     views: int = 1  # of each model
     box_format: BoxFormat = "xyxy"
+    tiles: Tiles | None = None
 
     def __post_init__(self) -> None:
         if not self.sources or self.views < 1 or len(self.sources) % self.views:
@@ -58,10 +60,12 @@ class TunedOn(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
 
     @property
     def is_one_plain_view(self) -> bool:
-        return [(source.scale, source.mirrored) for source in self.sources] == [(1, False)]
+        views = [(source.scale, source.mirrored) for source in self.sources]
+        return views == [(1, False)] and self.tiles is None
 
     def describe(self) -> str:
         views = f", each in {self.views} views" * (self.views > 1)
+        views += f", on tiles of {self.tiles.size}" if self.tiles else ""
         kinds = " and ".join(sorted({source.boxes for source in self.sources}))
         return f"this method was tuned on {kinds} boxes of {', '.join(self.model_names)}{views}"
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from boxmeld import ops
 from boxmeld.core import arrays
-from boxmeld.core.detections import Detections
+from boxmeld.core.detections import Detections, columns_of
 from boxmeld.core.geometry import ROTATED, UPRIGHT, BoxFormat, Geometry, geometry_of
 from boxmeld.fusion.method import MethodLike, as_method
+from boxmeld.fusion.stitching import stitch_windows
 from boxmeld.kernels.cpu import mirroring
 from boxmeld.kernels.cpu.jit import compiled
 from boxmeld.kernels.cpu.picking import warm_up_scans
@@ -22,6 +23,7 @@ def warm_up(
     box_format: BoxFormat = "xyxy",
     dtype: str | None = None,
     device: object = "cpu",
+    tiles: bool = False,
 ) -> None:
     """Compiles now, or loads from the cache, what `method` and `from_yolo` will need.
 
@@ -30,6 +32,7 @@ def warm_up(
         box_format: "rotated" has kernels of its own.
         dtype: "float32" or "float64", to compile just that one. Lists are float64.
         device: With a GPU, its kernels are compiled as well as the CPU's.
+        tiles: Also compile `stitch`.
 
     Example:
         >>> import boxmeld as bm
@@ -41,6 +44,8 @@ def warm_up(
         geometry, sources = geometry_of(method.tuned_on.box_format), len(method.tuned_on.sources)
         warm_up(NMS(), box_format=geometry.name, dtype=dtype)  # which checks or finishes its input
     warm_up_scans()
+    if tiles:
+        _warm_up_stitching(geometry)
     for kind in (dtype,) if dtype else ("float32", "float64"):
         method(*[_sample(2, geometry, kind)] * sources)
     if str(device).startswith("cuda"):
@@ -51,13 +56,19 @@ def warm_up(
 
 
 def warm_up_others() -> None:
-    """The kernels that are no method's: overlaps and mirroring."""
+    """The kernels that are no method's: overlaps, mirroring and stitching."""
     for geometry, dtype in product((UPRIGHT, ROTATED), ("float32", "float64")):
         boxes = _sample(2, geometry, dtype).boxes
         for overlap in (ops.box_iou, ops.paired_iou):
             overlap(boxes, boxes, box_format=geometry.name)
+        _warm_up_stitching(geometry)
     image = np.zeros((2, 2, 3), np.uint8)
     compiled(mirroring.mirror)(image, image.copy())
+
+
+def _warm_up_stitching(geometry: Geometry) -> None:
+    rows, windows = columns_of(_sample(2, geometry, "float64")), np.tile([0, 0, 9, 9], (2, 1))
+    stitch_windows(rows, windows, (9, 9), False, 1)
 
 
 def _sample(count: int, geometry: Geometry, dtype: str) -> Detections:

@@ -1,34 +1,40 @@
 """`Ensemble`: several models and views of an image, merged into one answer."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from msgspec.structs import replace
 from PIL import Image
 
 from boxmeld.adapting.postprocessor import Postprocessor
-from boxmeld.core import arrays, columns
-from boxmeld.core.batches import join_images, split_images
+from boxmeld.core import columns
+from boxmeld.core.batches import split_images
 from boxmeld.core.columns import Columns
 from boxmeld.core.detections import Detections, columns_of, table_of
-from boxmeld.core.errors import InputError, InputTypeError
+from boxmeld.core.errors import BoxmeldWarning, InputError, InputTypeError, option
 from boxmeld.core.geometry import BoxFormat
+from boxmeld.core.limits import NO_LIMIT
 from boxmeld.core.settings import as_count, as_share
+from boxmeld.core.tiles import Tiles, as_tiles
 from boxmeld.fusion.method import MethodLike, as_method, under_settings
 from boxmeld.fusion.pool import as_limit
+from boxmeld.fusion.stitching import stitch_windows
 from boxmeld.fusion.votes import Voting
 from boxmeld.fusion.warming import warm_up
-from boxmeld.inference.detectors import as_detector, name_of
-from boxmeld.inference.images import ImageLike, as_rgb
-from boxmeld.inference.labels import GivenNames, unite_labels
-from boxmeld.inference.views import View, tuned_views, views_of
+from boxmeld.inference.detectors import name_of
+from boxmeld.inference.images import ImageLike, Sliceable, as_rgb
+from boxmeld.inference.labels import GivenNames
+from boxmeld.inference.sources import Models, Source, pooled
+from boxmeld.inference.tiling import as_sliceable, pieces_of
+from boxmeld.inference.views import tuned_views, views_of
 from boxmeld.methods import WBF
 
 _DEFAULT_METHOD = WBF()
-_NOTHING = columns_of(Detections([], []))  # from a model of weight 0
+_PER_WINDOW = 300  # boxes, by default
 
 
 class Ensemble:
@@ -39,19 +45,22 @@ class Ensemble:
             RGB array to `Detections`.
         method: Every (model, view) pair is a source. Its `weights` are per model, and its
             `min_votes` counts models, or the views of a lone model. A method from `tune` brings
-            its own views and `candidate_score`.
+            its own views, tiles and `candidate_score`.
         flip: Also show each model the mirror image, at every scale.
         scales: Factors on each model's own input size.
+        tiles: A tile's side in pixels, or `Tiles`. The method then runs in each tile, and the tiles
+            are stitched.
         min_score: Only boxes with a final score above it are returned.
-        max_detections: Per image. None sets no limit.
+        max_detections: Per image. By default 300, for each tile. None sets no limit.
         class_names: Per model: its names as a list or a dict by label, or None for its own.
             Classes are matched by name. A name of None leaves that class out.
         candidate_score: Candidates above it get a vote. By default a tenth of `min_score`.
-        batch_size: How many images are read and shown to a model at once.
+        batch_size: How many images, or tiles, are read and shown to a model at once.
 
     Attributes:
         class_names: The name of each output label. The first model's labels stay as they are.
         box_format: "rotated" if the models say that their boxes are, else "xyxy".
+        sources: For each model and view: the model's name, the view, and the labels it can find.
     """
 
     def __init__(
@@ -61,128 +70,128 @@ class Ensemble:
         flip: bool = False,
         scales: Sequence[float] = (1.0,),
         *,
+        tiles: Tiles | int | None = None,
         min_score: float = 0.25,
-        max_detections: int | None = 300,
+        max_detections: int | Literal["auto"] | None = "auto",
         class_names: Sequence[GivenNames | None] | None = None,
         candidate_score: float | None = None,
         batch_size: int = 8,
     ) -> None:
         if not isinstance(models, list | tuple) or not models:
             raise InputTypeError("models must be a list of at least one model")
-        self.method = as_method(method)
-        self._min_score, tuned_on = as_share("min_score", min_score), self.method.tuned_on
-        self._limit = as_limit(max_detections)
-        self._batch_size = as_count("batch_size", batch_size)
-        self._warner = Postprocessor(self.method)
-        self._detectors = [as_detector(number, model) for number, model in enumerate(models)]
-        self._names = [name_of(number, model) for number, model in enumerate(models)]
-        self.views = views_of(flip, scales)
-        if tuned_on is not None:
-            tuned_on.check_order(self._names)
-            self.views = tuned_views(tuned_on, len(models), self.views)
-            if candidate_score not in (None, tuned_on.lowest_cut):
-                raise InputError(
-                    f"{tuned_on.describe()}, so candidate_score is its own: leave it out"
-                )
-            candidate_score = tuned_on.lowest_cut
-        default = self._min_score / 10
-        self._cut = as_share(
-            "candidate_score", default if candidate_score is None else candidate_score
+        self.method, self.views, self.tiles = (
+            as_method(method),
+            views_of(flip, scales),
+            as_tiles(tiles),
         )
+        self._min_score = as_share("min_score", min_score)
+        self._limit = None if max_detections == "auto" else as_limit(max_detections)
+        self._batch_size = as_count("batch_size", batch_size)
+        names = [name_of(number, model) for number, model in enumerate(models)]
+        if (tuned_on := self.method.tuned_on) is not None:
+            tuned_on.check_order(names)
+            self.views = tuned_views(tuned_on, len(models), self.views)
+            if candidate_score not in (None, tuned_on.lowest_cut) or self.tiles not in (
+                None,
+                tuned_on.tiles,
+            ):
+                raise InputError(
+                    f"{tuned_on.describe()}: leave tiles and candidate_score out, or tune anew"
+                )
+            candidate_score, self.tiles = tuned_on.lowest_cut, tuned_on.tiles
+        cut = self._min_score / 10 if candidate_score is None else candidate_score
+        self._cut = as_share("candidate_score", cut)
 
-        own_names = [detector.class_names for detector in self._detectors]
-        self.class_names, self._relabellings = unite_labels(own_names, class_names)
-        self._declared = [
-            relabelling.declared(getattr(detector, "classes", None))
-            for relabelling, detector in zip(self._relabellings, self._detectors, strict=True)
-        ]
+        warner = Postprocessor(self.method)
+        self._models = Models(models, self.views, class_names, warner.warn_of_dropped)
+        self.class_names, declared = self._models.class_names, self._models.declared
+        pairs = zip(names, declared, strict=True)
+        self.sources = [Source(name, view, labels) for name, labels in pairs for view in self.views]
+        # A box that is weak in one tile may still be part of one that is strong in the next.
         method = under_settings(self.method, None, False, self._min_score)
-        self._voting = Voting(method, self._declared, len(self.views))
+        in_tiles = under_settings(self.method, None, False, min(self._cut, self._min_score))
+        self._voting = Voting(in_tiles if self.tiles else method, declared, len(self.views))
         self._voting.check_votes("models")
-        for view in self.views:
-            view.show(np.zeros((2, 2, 3), np.uint8))  # mirroring is a kernel too
         self.box_format: BoxFormat = "rotated" if method.overlap == "probiou" else "xyxy"
-        unknown: dict[str, Any] = {"box_format": self.box_format}
         for model in self._voting.active_models:
-            kernels = getattr(self._detectors[model], "kernels", unknown)
-            self.box_format = kernels.get("box_format", self.box_format)
-            warm_up(method, **kernels)
+            kernels: dict[str, Any] = {"box_format": self.box_format} | self._models.kernels(model)
+            self.box_format = kernels["box_format"]
+            warm_up(method, **kernels, tiles=self.tiles is not None)
 
-    def __call__(self, images: Iterable[ImageLike]) -> list[Detections]:
+    def __call__(self, images: Iterable[ImageLike | Sliceable]) -> list[Detections]:
         """One table per image, in its pixels, by descending score: tensors if any model gives them.
 
-        Images are paths, PIL images, or uint8 arrays of shape (H, W, 3) in RGB order.
+        Images are paths, PIL images, or uint8 arrays of shape (H, W, 3) in RGB order. With tiles,
+        anything that is sliced like such an array, as a memory map is, is read a window at a time.
         """
+        if self.tiles is not None:
+            return list(map(self._stitched, map(as_sliceable, _listed(images))))
         results = []
         for batch in self._batches(images):
-            parts = self._find_all(batch, self._voting.active_models, self._cut)
-            rows = columns.join(_on_one_device(parts))
-            sources = arrays.part_numbers([len(part) for part in parts], rows.scores)
-            merged = columns_of(self._voting(rows, sources, self._limit, is_live=True))
-            merged = merged.take(merged.scores > self._min_score)
-            results += split_images(table_of(merged), len(batch))
+            merged = self._merged(batch, _PER_WINDOW if self._limit is None else self._limit)
+            results += split_images(self._strong(merged), len(batch))
         return results
 
-    @property
-    def sources(self) -> list[tuple[str, View, set[int] | None]]:
-        """For each model and view: the model's name, the view, and the labels that it can find."""
-        models = zip(self._names, self._declared, strict=True)
-        return [(name, view, declared) for name, declared in models for view in self.views]
+    def _merged(self, images: list[np.ndarray], limit: int | None) -> Columns:
+        parts = self._models.find(images, self._voting.active_models, self._cut)
+        return columns_of(self._voting(*pooled(parts), limit, is_live=True))
 
-    def candidates(self, images: Iterable[ImageLike], cut: float = 0.001) -> list[Detections]:
-        """For each of `sources`, its boxes above `cut`, as arrays, with image ids from 0."""
+    def _strong(self, rows: Columns) -> Detections:
+        return table_of(rows.take(rows.scores > self._min_score))
+
+    def _stitched(self, image: Sliceable) -> Detections:
+        assert self.tiles is not None
+        windows = self.tiles.windows(*(size := image.shape[1::-1]))
+        pieces = pieces_of(image, windows, self._batch_size)
+        rows = columns.join([own.placed(self._merged(own.images, None)) for own in pieces])
+        stitched = stitch_windows(rows, windows, size, self.method.class_agnostic, NO_LIMIT)
+        (found,) = split_images(self._strong(stitched), 1)
+        limit = _PER_WINDOW * len(windows) if self._limit is None else self._limit
+        if self._limit is None and len(found) > limit and len(windows) > 1:
+            kept = f"kept the best {limit:,} of {len(found):,} boxes in an image"
+            warnings.warn(f"{kept}; raise {option('max_detections')}", BoxmeldWarning, stacklevel=3)
+        return found[:limit]
+
+    def candidates(
+        self, images: Iterable[ImageLike | Sliceable], cut: float = 0.001
+    ) -> list[Detections]:
+        """For each of `sources`, its boxes above `cut`, as arrays, with image ids from 0.
+
+        With tiles, the field "window" has each box's row in `tiles.windows`.
+        """
         found: list[list[Detections]] = [[] for _ in self.sources]
-        count = 0
-        for batch in self._batches(images):
-            parts = self._find_all(batch, range(len(self._detectors)), cut)
+        for parts in self._candidates(images, as_share("cut", cut)):
             for own, part in zip(found, parts, strict=True):
-                own.append(
-                    table_of(replace(part, image_ids=part.or_zeros(part.image_ids) + count)).numpy()
-                )
-            count += len(batch)
+                own.append(table_of(part).numpy())
         return list(map(Detections.cat, found))
 
-    def _batches(self, images: Iterable[ImageLike]) -> Iterator[list[np.ndarray]]:
-        is_one_array = isinstance(images, np.ndarray) and images.ndim < 4
-        if is_one_array or isinstance(images, str | os.PathLike | Image.Image):
-            raise InputTypeError("an Ensemble takes a list of images: call it with [image]")
-        remaining = iter(images)
+    def _candidates(self, images: Iterable[Any], cut: float) -> Iterator[list[Columns]]:
+        models, count = range(len(self._models.declared)), 0
+        for batch in self._batches(images) if self.tiles is None else ():
+            parts = self._models.find(batch, models, cut)
+            yield [replace(part, image_ids=part.or_zeros(part.image_ids) + count) for part in parts]
+            count += len(batch)
+        for count, image in enumerate(map(as_sliceable, _listed(images))) if self.tiles else ():
+            assert self.tiles is not None
+            for own in pieces_of(image, self.tiles.windows(*image.shape[1::-1]), self._batch_size):
+                parts = list(map(own.placed, self._models.find(own.images, models, cut)))
+                yield [
+                    replace(
+                        part,
+                        image_ids=part.or_zeros(None) + count,
+                        fields={"window": part.image_ids},
+                    )
+                    for part in parts
+                ]
+
+    def _batches(self, images: Iterable[Any]) -> Iterator[list[np.ndarray]]:
+        remaining = _listed(images)
         while batch := [as_rgb(image) for image in islice(remaining, self._batch_size)]:
             yield batch
 
-    def _find_all(
-        self, images: list[np.ndarray], models: Sequence[int], cut: float
-    ) -> list[Columns]:
-        sizes = np.array([image.shape[1::-1] for image in images])
-        parts = [_NOTHING] * (len(self._detectors) * len(self.views))
-        for place, view in enumerate(self.views):
-            shown = [view.show(image) for image in images]
-            for model in models:
-                found = self._detectors[model](shown, view.scale, cut)
-                parts[model * len(self.views) + place] = self._useful(
-                    model, view, found, sizes, cut
-                )
-        return parts
 
-    def _useful(
-        self, model: int, view: View, found: list[Detections], sizes: np.ndarray, cut: float
-    ) -> Columns:
-        """One source: in the original images, under output labels, without useless rows."""
-        rows = columns_of(join_images(found))
-        library = arrays.library_of(rows.boxes)
-        is_finite = library.isfinite(rows.boxes).all(1) & library.isfinite(rows.scores)
-        if not is_finite.all():
-            self._warner.warn_of_dropped()
-        labels, is_wanted = self._relabellings[model](rows.or_zeros(rows.labels))
-        rows = view.restore(replace(rows, labels=labels), sizes)
-        # A box without area would merge with nothing, and so survive every method.
-        has_area = rows.geometry.has_area(rows.boxes)
-        return rows.take(is_finite & is_wanted & has_area & (rows.scores > cut))
-
-
-def _on_one_device(parts: list[Columns]) -> list[Columns]:
-    """That of the first part with any boxes."""
-    devices = [arrays.device_of(part.boxes) for part in parts if len(part)]
-    if len(set(devices)) < 2:
-        return parts
-    return [columns_of(table_of(part).to(devices[0])) for part in parts]
+def _listed(images: Iterable[Any]) -> Iterator[Any]:
+    is_one_array = len(getattr(images, "shape", range(4))) < 4
+    if is_one_array or isinstance(images, str | os.PathLike | Image.Image):
+        raise InputTypeError("an Ensemble takes a list of images: call it with [image]")
+    return iter(images)

@@ -9,6 +9,7 @@ import numpy as np
 
 from boxmeld.core.errors import InputError, option
 from boxmeld.core.progress import progress
+from boxmeld.core.tiles import Tiles
 from boxmeld.files import pictures, storage
 from boxmeld.files.dataset.matching import match_images
 from boxmeld.files.dataset.table import CANDIDATES, BoxTable, Entry, Layout, with_columns
@@ -17,19 +18,22 @@ from boxmeld.files.tasks.evaluation import Unlabelled
 from boxmeld.files.tasks.predicting import table_of_results
 from boxmeld.fusion.tuned import Source
 from boxmeld.inference.ensemble import Ensemble
-from boxmeld.inference.images import as_rgb
+from boxmeld.inference.images import PillowPixels, Sliceable, as_rgb
 
 
 class _Note(msgspec.Struct):
     source: Source
     views: int
+    tiles: Tiles | None = None
 
 
-def as_ensemble(models: Sequence[object], flip: bool, scales: Sequence[float]) -> Ensemble:
+def as_ensemble(
+    models: Sequence[object], flip: bool, scales: Sequence[float], tiles: Tiles | int | None
+) -> Ensemble:
     if len(models) > 1 or not isinstance(models[0], Ensemble):
-        return Ensemble(list(models), flip=flip, scales=scales)
-    if flip or tuple(scales) != (1.0,):
-        raise InputError("an Ensemble has its own views: give flip and scales to it")
+        return Ensemble(list(models), flip=flip, scales=scales, tiles=tiles)
+    if flip or tuple(scales) != (1.0,) or tiles:
+        raise InputError("an Ensemble has its own views: give flip, scales and tiles to it")
     return models[0]
 
 
@@ -42,10 +46,10 @@ def collect(
 ) -> list[BoxTable]:
     paths, images = _labelled_images(labels, source, unlabelled), []
 
-    def pixels() -> Iterator[np.ndarray]:
+    def pixels() -> Iterator[Sliceable]:
         with progress("Predicting", len(paths)) as advance:
             for entry, path in paths:
-                image = as_rgb(path)
+                image = PillowPixels(path) if ensemble.tiles else as_rgb(path)
                 images.append(Entry(entry.id, entry.name, (image.shape[1], image.shape[0])))
                 yield image
                 advance()
@@ -54,9 +58,10 @@ def collect(
     for found, (name, view, declared) in zip(
         ensemble.candidates(pixels(), cut), ensemble.sources, strict=True
     ):
-        table = table_of_results(name, found.replace(fields={}), images, ensemble.class_names)
+        found = found.replace(fields={n: own for n, own in found.fields.items() if n == "window"})
+        table = table_of_results(name, found, images, ensemble.class_names)
         own = Source(name, "raw", cut, 0.0, view.scale, view.is_mirrored)
-        note = {CANDIDATES: msgspec.to_builtins(_Note(own, len(ensemble.views)))}
+        note = {CANDIDATES: msgspec.to_builtins(_Note(own, len(ensemble.views), ensemble.tiles))}
         table = replace(table, layout=Layout("coco-dataset", preamble=note))
         tables.append(table if declared is None else _with_classes(table, declared))
     return tables
@@ -108,6 +113,12 @@ def _note_of(table: BoxTable) -> _Note | None:
 
 def source_of(table: BoxTable) -> Source | None:
     return None if (note := _note_of(table)) is None else note.source
+
+
+def tiles_among(tables: Sequence[BoxTable]) -> Tiles | None:
+    if len(kinds := {note.tiles if note else None for note in map(_note_of, tables)}) > 1:
+        raise InputError("these candidates were not all found on the same tiles")
+    return kinds.pop()
 
 
 def views_among(tables: Sequence[BoxTable]) -> int:

@@ -94,7 +94,7 @@ def compare(
 
     methods: dict[Kind, list[Method]] = {"default": [WBF()] * len(seen)}
     methods["searched"] = [search.best(at, trials, on_step) for at in range(len(seen))]
-    has_boxes = all(own[study.rows.image_ids].any() for own in seen)
+    has_boxes = all(own[study.images_of(study.rows)].any() for own in seen)
     if len(images) >= _FEWEST_TO_FIT and has_boxes and study.rows.scores.max() <= 1:
         fitter = Fitter(study)
         methods["fitted"] = [fitter.fit(own, seed) for own in seen]

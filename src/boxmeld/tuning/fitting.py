@@ -37,7 +37,7 @@ class Fitter:
 
     def fit(self, is_seen: np.ndarray, seed: int) -> Fitted:
         """On the images of `is_seen`, which must have clusters and labels."""
-        rows = np.flatnonzero(is_seen[self._all.clusters.image_ids])
+        rows = np.flatnonzero(is_seen[self._study.images_of(self._all.clusters)])
         own = Description(
             self._all.clusters.take(rows), *(column[rows] for column in self._all[1:])
         )
@@ -53,9 +53,9 @@ class Fitter:
         widths = own.inputs.shape[1], *_HIDDEN, 1 + self._sources
         network, found = Trainee(widths, sum(_ROUNDS), decay, rng), own.clusters
         for steps in _ROUNDS:
-            self._train(network, own, logits, self._match(found), steps, rng)
+            self._train(network, own, logits, *self._study.match(found), steps, rng)
             found = _predict(network, own, logits)
-        slope, shift = _calibrate(np.asarray(found.scores), self._match(found))
+        slope, shift = _calibrate(np.asarray(found.scores), self._study.match(found)[0])
 
         first, *middle, last = (layer.astype(float) for layer in network.layers)
         first = np.vstack([first[:-1] / spread[:, None], first[-1] - mean / spread @ first[:-1]])
@@ -65,15 +65,13 @@ class Fitter:
         layers = rescoring.to_text([first, *middle, last])
         return Fitted(layers, _CLUSTERING.iou_threshold, tuned_on=self._study.tuned_on)
 
-    def _match(self, found: Columns) -> Matches:
-        return self._study.labels.match(self._study.clipped(found))
-
     def _train(
         self,
         network: Trainee,
         own: Description,
         logits: np.ndarray,
         matches: Matches,
+        labelled: np.ndarray,
         steps: int,
         rng: np.random.Generator,
     ) -> None:
@@ -83,7 +81,7 @@ class Fitter:
         rows = _draw(chance * scores**_FOCUS * (matches.ignored & 1 == 0), steps * _BATCH, rng)
         targets = (matches.right[rows, None] >> np.arange(STEPS) & 1).mean(1, dtype=np.float32)
         counts = (1 / chance[rows]).astype(np.float32)
-        boxes, truths = own.clusters.boxes[rows], self._study.labels.boxes[matches.partners[rows]]
+        boxes, truths = own.clusters.boxes[rows], labelled[matches.partners[rows]]
         gaps = own.clusters.geometry.spelt_like(truths, boxes) - boxes
         moves = (gaps / np.maximum(own.units[rows], 1e-12)).astype(np.float32)
         scale = _BOX_WEIGHT * np.count_nonzero(overlaps) / max(overlaps @ overlaps, 1e-9)

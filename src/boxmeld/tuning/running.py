@@ -14,6 +14,7 @@ from boxmeld.core.columns import Columns
 from boxmeld.core.detections import Detections
 from boxmeld.core.errors import InputError, InputTypeError
 from boxmeld.core.settings import as_count, as_share
+from boxmeld.core.tiles import Tiles
 from boxmeld.files.dataset.plain import TableLike, as_table
 from boxmeld.files.dataset.table import BoxTable, with_columns
 from boxmeld.files.formats.reading import read
@@ -26,6 +27,7 @@ from boxmeld.tuning import collecting
 from boxmeld.tuning.comparing import Tuning, compare
 from boxmeld.tuning.scoring import Labels
 from boxmeld.tuning.study import Study
+from boxmeld.tuning.tiled import in_windows, uncut
 
 _FEWEST_IMAGES = 10
 _MOST_FOLDS = 10
@@ -38,6 +40,7 @@ def tune(
     source: PathLike | None = None,
     flip: bool = False,
     scales: Sequence[float] = (1.0,),
+    tiles: Tiles | int | None = None,
     cut: float = 0.001,
     trials: int = 100,
     holdout: float = 0.25,
@@ -54,6 +57,7 @@ def tune(
         source: For models, the folder of labelled images. A data.yaml names its own.
         flip: For models, as in `Ensemble`.
         scales: Likewise.
+        tiles: Likewise.
         cut: For models, the score above which candidates are kept.
         trials: The most plain methods to try.
         holdout: The share of the images that is kept from the search and the fit, in turn.
@@ -80,9 +84,9 @@ def tune(
         raise InputError("there is nothing to tune")
     are_boxes = [isinstance(own, BoxTable | Detections | str | os.PathLike) for own in given]
     if not any(are_boxes):
-        ensemble = collecting.as_ensemble(given, flip, scales)
+        ensemble = collecting.as_ensemble(given, flip, scales, tiles)
         tables = collecting.collect(ensemble, truth, source, as_share("cut", cut), unlabelled)
-    elif not all(are_boxes) or flip or tuple(scales) != (1.0,):
+    elif not all(are_boxes) or flip or tiles or tuple(scales) != (1.0,):
         raise InputTypeError("tune takes either models, with any views, or boxes that were saved")
     else:
         own = (read(own) if isinstance(own, str | os.PathLike) else own for own in given)
@@ -99,6 +103,9 @@ def _study(
     """And the images that count: those that are labelled, and that some source was run on."""
     if any(table.annotators is not None for table in tables):
         raise InputError("tune takes one source a file, not a source column")
+    if (tiles := collecting.tiles_among(tables)) is not None:  # fragments agree with no label
+        align_with_labels([uncut(table, tiles) for table in tables], labels, unlabelled)
+        tables = [replace(t, reading=replace(t.reading, is_trusted=True)) for t in tables]
     truth, aligned, images = align_with_labels(tables, labels, unlabelled)
     images = np.intersect1d(images, np.concatenate([table.own_images for table in aligned]))
     if len(images) < _FEWEST_IMAGES or not any(map(len, aligned)):
@@ -116,16 +123,19 @@ def _study(
     rows, sources = rows.take(~is_label), pooled.numbers[~is_label]
 
     records = [_record(table, rows.take(sources == at)) for at, table in enumerate(tables)]
-    tuned_on = TunedOn(tuple(records), collecting.views_among(tables), rows.geometry.name)
+    tuned_on = TunedOn(tuple(records), collecting.views_among(tables), rows.geometry.name, tiles)
     most = np.bincount(truth.image_numbers).max()
     limit = COCO_LIMIT if most <= COCO_LIMIT else 2 * int(most)
+    limit = max(limit, 1000 if tiles else 0)
     sizes = None
     if all(record.boxes == "raw" for record in records):  # a framework clips what a method gives
         sizes = np.ones((len(counts), 2)) if truth.normalised else truth.image_sizes()
         sizes = None if np.isnan(sizes[images]).any() else sizes
-    return Study(
-        rows, sources, [t.declared for t in aligned], tuned_on, judge, limit, sizes
-    ), images
+    study = Study(rows, sources, [t.declared for t in aligned], tuned_on, judge, limit, sizes)
+    if tiles is not None:
+        windows = [t.fields["window"][counts[t.image_numbers]] for t in aligned if len(t)]
+        study = in_windows(study, tiles, np.concatenate(windows).astype(int), truth.image_sizes())
+    return study, images
 
 
 def _record(table: BoxTable, rows: Columns) -> Source:

@@ -53,14 +53,14 @@ class Labels:
     def __init__(
         self, rows: Columns, crowds: np.ndarray, class_count: int, image_count: int
     ) -> None:
-        self._class_count, self.image_count = class_count, image_count
+        self.class_count, self.image_count = class_count, image_count
         order = np.lexsort((crowds, self._groups_of(rows)))
         self.rows, self.crowds = rows.take(order), crowds[order]
         self.boxes, self._groups = np.asarray(self.rows.boxes), self._groups_of(self.rows)
         self._images, self._classes = np.divmod(self._groups[~self.crowds], class_count)
 
     def _groups_of(self, rows: Columns) -> np.ndarray:
-        return rows.or_zeros(rows.image_ids) * self._class_count + rows.or_zeros(rows.labels)
+        return rows.or_zeros(rows.image_ids) * self.class_count + rows.or_zeros(rows.labels)
 
     def count(self, weights: np.ndarray) -> float:
         return float(weights[self._images].sum())
@@ -81,12 +81,12 @@ class Labels:
         return matches
 
     def outcome(self, found: Columns) -> Outcome:
-        images, classes = np.divmod(self._groups_of(found), self._class_count)
+        images, classes = np.divmod(self._groups_of(found), self.class_count)
         return Outcome.ranked(classes, images, *self.match(found)[:2], np.asarray(found.scores))
 
     def accuracy(self, outcome: Outcome, weights: np.ndarray) -> Accuracy:
         """COCO's figures, with each image counted as often as `weights` says."""
-        labelled = np.bincount(self._classes, weights[self._images], self._class_count)
+        labelled = np.bincount(self._classes, weights[self._images], self.class_count)
         sums = np.zeros(STEPS)
         compiled(judging.average_precisions)(outcome[:4], weights.astype(float), labelled, sums)
         by_step = 100 * sums / max(int(np.count_nonzero(labelled)), 1)

@@ -36,9 +36,10 @@ class Search:
 
     def __init__(self, study: Study, selections: Sequence[np.ndarray]) -> None:
         pairs = len(study.declared) * int(np.any(selections, 0).sum())
-        count = max(_MOST_BOXES // pairs, _FEWEST_PER_SOURCE, study.limit)
+        tables = len(study.declared) * len(np.unique(study.rows.or_zeros(study.rows.image_ids)))
+        count = max(_MOST_BOXES // tables, _FEWEST_PER_SOURCE, study.limit * pairs // tables)
         is_used = (
-            np.arange(study.labels.image_count) % (pairs * count // (2 * _MOST_BOXES) + 1) == 0
+            np.arange(study.labels.image_count) % (tables * count // (2 * _MOST_BOXES) + 1) == 0
         )
         self._study = study.on(is_used).strongest(count)
         self._selections = [selection & is_used for selection in selections]

@@ -13,7 +13,7 @@ from boxmeld.fusion.method import Method
 from boxmeld.fusion.pool import Pool
 from boxmeld.fusion.tuned import TunedOn
 from boxmeld.fusion.votes import Voting
-from boxmeld.tuning.scoring import Labels, Outcome
+from boxmeld.tuning.scoring import Labels, Matches, Outcome
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,19 @@ class Study:
     limit: int  # boxes an image
     sizes: np.ndarray | None  # by image, if boxes are clipped to them in the end
 
+    def images_of(self, rows: Columns) -> np.ndarray:
+        return np.asarray(rows.image_ids)
+
+    def match(self, found: Columns) -> tuple[Matches, np.ndarray]:
+        """For a fit: how a method's own output fares, and the boxes that it is matched to."""
+        return self.labels.match(self.clipped(found)), self.labels.boxes
+
     def take(self, rows: np.ndarray) -> "Study":
         return replace(self, rows=self.rows.take(rows), sources=self.sources[rows])
 
     def on(self, is_chosen: np.ndarray) -> "Study":
         """With the boxes of some images."""
-        return self.take(np.flatnonzero(is_chosen[self.rows.image_ids]))
+        return self.take(np.flatnonzero(is_chosen[self.images_of(self.rows)]))
 
     def strongest(self, count: int) -> "Study":
         """With each source's best boxes in each image."""

@@ -10,6 +10,7 @@ from boxmeld.cli.options import (
     Flag,
     MethodOptions,
     WriteOptions,
+    tiles_of,
 )
 from boxmeld.cli.terminal import complain, say
 from boxmeld.core.errors import InputError
@@ -22,8 +23,10 @@ def predict(
     writing: WriteOptions,
     flip: Flag = False,
     scales: Annotated[tuple[float, ...], SEVERAL] = (1.0,),
+    tile: int | None = None,
+    tile_overlap: float = 0.2,
     conf: float = 0.25,
-    max_detections: int = 300,
+    max_detections: int | None = None,
     device: str | None = None,
     merging: MethodOptions = DEFAULT_METHOD,
 ) -> int:
@@ -34,8 +37,10 @@ def predict(
         source: A folder of images, or one image.
         flip: Also show each model the mirror image.
         scales: Factors on each model's input size, such as 1 1.25.
+        tile: Cut each image into tiles of this many pixels a side, and stitch what is found.
+        tile_overlap: The share of a tile that it has in common with its neighbour.
         conf: Keep boxes above this score. For eval and tune, use 0.01 or less.
-        max_detections: Keep at most this many boxes on each image.
+        max_detections: Keep at most this many boxes on each image. By default 300 for each tile.
         device: Such as cpu or cuda:1. By default a GPU, if there is one.
     """
     from boxmeld import Ensemble, files
@@ -54,7 +59,8 @@ def predict(
         flip,
         scales,
         min_score=conf,
-        max_detections=max_detections,
+        tiles=tiles_of(tile, tile_overlap),
+        max_detections="auto" if max_detections is None else max_detections,
         class_names=names,
     )
     writing.rehearse(outline(ensemble, paths, labels))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from boxmeld.cli import models as loading
-from boxmeld.cli.options import SEVERAL, Flag, OutputPath, Unlabelled
+from boxmeld.cli.options import SEVERAL, Flag, OutputPath, Unlabelled, tiles_of
 from boxmeld.cli.reading import DEFAULT_READING, ReadOptions
 from boxmeld.cli.terminal import say, show_table
 from boxmeld.core.errors import InputError
@@ -24,6 +24,8 @@ def tune(
     source: Path | None = None,
     flip: Flag = False,
     scales: Annotated[tuple[float, ...], SEVERAL] = (1.0,),
+    tile: int | None = None,
+    tile_overlap: float = 0.2,
     cut: float = 0.001,
     device: str | None = None,
     save_candidates: Path | None = None,
@@ -42,6 +44,8 @@ def tune(
         source: For models: the folder of labelled images. A data.yaml names its own.
         flip: Also show each model the mirror image.
         scales: Factors on each model's input size, such as 1 1.25.
+        tile: Cut each image into tiles of this many pixels a side, and stitch what is found.
+        tile_overlap: The share of a tile that it has in common with its neighbour.
         cut: Keep the models' candidates above this score.
         device: Such as cpu or cuda:1. By default a GPU, if there is one.
         save_candidates: A new folder for the models' raw candidates, on which tune can run again.
@@ -60,8 +64,10 @@ def tune(
     with storage.rehearsal(), storage.writing(output):
         pass
     if all(map(_holds_boxes, sources)):
-        if source or flip or scales != (1.0,) or save_candidates:
-            raise InputError("--source, --flip, --scales and --save-candidates are for models")
+        if source or flip or scales != (1.0,) or tile or save_candidates:
+            raise InputError(
+                "--source, --flip, --scales, --tile and --save-candidates are for models"
+            )
         *tables, truth = reading.read(list(map(Path, sources)), labels)
     elif any(map(_holds_boxes, sources)):
         raise InputError("give either models or files of boxes; --save-candidates makes such files")
@@ -70,7 +76,9 @@ def tune(
             raise InputError(f"{save_candidates}: is there already; name a new folder")
         (truth,) = reading.read([labels])
         models, names = zip(*(loading.load(name, device) for name in sources), strict=True)
-        ensemble = Ensemble(models, flip=flip, scales=scales, class_names=names)
+        ensemble = Ensemble(
+            models, flip=flip, scales=scales, tiles=tiles_of(tile, tile_overlap), class_names=names
+        )
         tables = collecting.collect(ensemble, truth, source, cut, unlabelled)
         for number, table in enumerate(tables if save_candidates else ()):
             name = re.sub(r"[^\w.-]", "_", table.origin)

@@ -47,6 +47,10 @@ def fuse(
     tables = align([as_table(source, f"source {n}") for n, source in enumerate(sources)])
     method = as_method(method or WBF())
     if method.tuned_on is not None:
+        if method.tuned_on.tiles is not None:
+            raise InputError(
+                f"{method.tuned_on.describe()}, so it is for Ensemble, predict or stitch"
+            )
         method.tuned_on.check_order([Path(table.origin).name for table in tables])
     return Sources(tables).fuse(method, max_detections)
 

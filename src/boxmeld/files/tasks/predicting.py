@@ -15,7 +15,7 @@ from boxmeld.files.dataset.plain import as_table
 from boxmeld.files.dataset.table import BoxTable, Entry, Layout, with_columns
 from boxmeld.files.storage import PathLike
 from boxmeld.inference.ensemble import Ensemble
-from boxmeld.inference.images import as_rgb
+from boxmeld.inference.images import PillowPixels, Sliceable, as_rgb
 
 
 def predict(
@@ -39,12 +39,13 @@ def predict(
     if ids_from is not None:  # a mismatch should show before the long part, not after it
         outline(ensemble, paths, ids_from)
     images: list[Entry] = []
+    read: Callable[[Path], Sliceable] = PillowPixels if ensemble.tiles else as_rgb
 
-    def readable() -> Iterator[np.ndarray]:
+    def readable() -> Iterator[Sliceable]:
         for name, path in paths.items():
             try:
                 storage.check_name(path, name)
-                pixels = as_rgb(path)
+                pixels = read(path)
             except (InputError, OSError) as error:
                 if on_unreadable is None:
                     raise
@@ -52,6 +53,7 @@ def predict(
             else:
                 images.append(Entry(None, name, (pixels.shape[1], pixels.shape[0])))
                 yield pixels
+                del pixels  # before the next is decoded
             on_image()
 
     results = ensemble(readable())
