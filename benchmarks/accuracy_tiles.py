@@ -58,7 +58,7 @@ def main():
     start("Tiles", "COCO mAP with candidates over 0.01, and over 0.25")
     header("Set", "Images", "Overview alone", "NMS 0.5", "`stitch`, no overview", "`stitch`")
     for name in SETS:
-        for title, images in (("all", slice(None)), ("every second", slice(1, None, 2))):
+        for title, images in (("all", slice(None)), ("the others", slice(1, None, 2))):
             merges = overview, plain_nms, without_overview, bm.stitch
             cells = ([accuracy(m, name, cut, images) for cut in (0.01, 0.25)] for m in merges)
             row(name, title, *("{:.1f}, {:.1f}".format(*cell) for cell in cells))

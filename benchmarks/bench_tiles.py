@@ -18,6 +18,7 @@ from sahi.predict import get_sliced_prediction
 from sahi.prediction import ObjectPrediction
 from ultralytics import YOLO
 from ultralytics.engine.predictor import BasePredictor
+from ultralytics.nn.autobackend import AutoBackend
 
 import boxmeld as bm
 from accuracy_tiles import load
@@ -42,7 +43,7 @@ def large_scene(count):
 
 def merging():
     header("Boxes", "`stitch`", "Per box", "sahi's merge", "Ratio")
-    for count in (1000, 10_000, 100_000, 1_000_000):
+    for count in (10_000, 100_000, 1_000_000):
         tables, windows, size = large_scene(count)
         found, contenders = bm.Detections.cat(tables), {}
         contenders["ours"] = partial(bm.stitch, tables, windows, size)
@@ -76,8 +77,9 @@ def mosaics(names):
 
 
 def with_sahi(model, kind, metric, image):
+    merge = {"postprocess_type": kind, "postprocess_match_metric": metric}
     result = get_sliced_prediction(
-        image, model, TILE, TILE, postprocess_type=kind, postprocess_match_metric=metric, verbose=0
+        image, model, TILE, TILE, **merge, force_postprocess_type=True, verbose=0
     )
     found = result.object_prediction_list
     boxes, scores = [o.bbox.to_xyxy() for o in found], [o.score.value for o in found]
@@ -120,8 +122,8 @@ def timed(method, spent):
 
 def live(path):
     images, labels, cells, spent = *mosaics(YOLO(path).names), {}, []
-    for step in ("preprocess", "inference"):
-        setattr(BasePredictor, step, timed(getattr(BasePredictor, step), spent))
+    BasePredictor.preprocess = timed(BasePredictor.preprocess, spent)
+    AutoBackend.forward = timed(AutoBackend.forward, spent)
     for conf in (0.01, 0.25):
         for name, find in contenders_at(conf, path):
             find(images[0][:700, :700])

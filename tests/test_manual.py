@@ -49,13 +49,13 @@ def offline(downloads, monkeypatch):
     monkeypatch.chdir(downloads)
 
 
-@pytest.mark.parametrize("page", ["methods", "ops", "rotated", "ensemble-boxes"])
+@pytest.mark.parametrize("page", ["methods", "ops", "rotated", "ensemble-boxes", "services"])
 def test_core_pages(page, repository, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples(repository / "docs" / f"{page}.md")
 
 
-@pytest.mark.parametrize("page", ["ultralytics", "torchvision", "ensembles"])
+@pytest.mark.parametrize("page", ["ultralytics", "torchvision", "ensembles", "tiles"])
 def test_framework_pages(page, repository, offline):
     run_examples(repository / "docs" / f"{page}.md")
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import boxmeld as bm
-from boxmeld import files
+from boxmeld import Detections, files
 from boxmeld.cli.options import MethodOptions
 
 NO_SUCH_MODEL = "fasterrcnn_resnet50_fpn" if find_spec("torchvision") else "extra [torchvision]"
@@ -183,3 +183,19 @@ def test_predict_tries_its_output_first(output, cause, boxmeld, put, monkeypatch
         put(name, "")
     done = boxmeld("predict", "model", "--source", "images", "-o", *output.split())
     assert (done.status, cause in done.err) == (1, True)
+
+
+def test_predict_and_draw_with_tiles(boxmeld, monkeypatch):
+    def find_white(image):
+        box = Image.fromarray(image).getbbox()
+        return Detections([box], [0.9]) if box else Detections([], [])
+
+    monkeypatch.setattr("boxmeld.cli.models.load", lambda *_: (find_white, ["white"]))
+    image = Image.new("RGB", (300, 200))
+    image.paste("white", (40, 50, 250, 120))
+    image.save("large.png")
+    done = boxmeld("predict", "model", "--source", "large.png", "--tile", 100, "-o", "out.csv")
+    assert (done.status, files.read("out.csv").boxes.tolist()) == (0, [[40, 50, 250, 120]])
+    arguments = "out.csv --image large.png --tile 100 --full-size -o look.png"
+    assert boxmeld("draw", *arguments.split()).status == 0
+    assert Image.open("look.png").width >= 600

@@ -1,4 +1,4 @@
-"""Runs the examples of docs/command-line.md and docs/files.md as they are written."""
+"""Runs the examples of the pages on commands, files and tuning as they are written."""
 
 import json
 import re
@@ -32,7 +32,7 @@ def lay_out_project(data, repository):
 def test_examples(boxmeld, data, repository):
     pytest.importorskip("ultralytics")
     lay_out_project(data, repository)
-    for page in ("command-line.md", "files.md"):
+    for page in ("command-line.md", "files.md", "tuning.md"):
         text = (repository / "docs" / page).read_text(encoding="utf-8")
         for language, code in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
             if language == "python":

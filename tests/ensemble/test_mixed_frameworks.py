@@ -41,7 +41,7 @@ def best_overlaps(tables, others):
     return torch.tensor(overlaps)
 
 
-@pytest.mark.parametrize("views", [{}, {"flip": True, "scales": (1, 0.8)}])
+@pytest.mark.parametrize("views", [{}, {"flip": True, "scales": (1, 0.8)}, {"tiles": 416}])
 def test_the_frameworks_agree_on_what_is_where(models, images, views):
     first, second = (bm.Ensemble([model], **views)(images) for model in models)
     for overlaps in (best_overlaps(first, second), best_overlaps(second, first)):

@@ -128,3 +128,18 @@ def test_the_views_of_a_real_model_agree(data, views):
     assert len(overlaps) > 10
     assert min(overlaps) > 0.7
     assert np.mean(overlaps) > 0.9
+
+
+@pytest.mark.parametrize("kind", ["v8", "obb", "fcos"])
+def test_tiles_equal_stitching_by_hand(kind):
+    model = seeded_detector(kind) if kind == "fcos" else small_yolo(kind)
+    image, tiles, settings = picture(7, 150, 200), bm.Tiles(96), {"candidate_score": 0.1}
+    ensemble = bm.Ensemble([model], tiles=tiles, batch_size=1, max_detections=None, **settings)
+    plain = bm.Ensemble([model], min_score=0.1, max_detections=None, **settings)
+    windows, tables = tiles.windows(200, 150), []
+    for x1, y1, x2, y2 in windows.tolist():
+        (own,) = plain([image[y1:y2, x1:x2]])
+        shift = [x1, y1, 0, 0, 0] if kind == "obb" else [x1, y1, x1, y1]
+        tables.append(own.replace(boxes=own.boxes + torch.tensor(shift)))
+    expected = bm.stitch(tables, windows, (200, 150), bm.NMS(1.0))
+    assert rows(ensemble([image])[0]) == rows(expected[expected.scores > 0.25]) != []

@@ -117,10 +117,10 @@ def test_tuning_on_tiles(tmp_path):
     tuning = bm.tune(
         [find_red], tmp_path / "labels.csv", source=tmp_path / "images", tiles=100, trials=3
     )
-    assert min(entrant.mAP for entrant in tuning.entrants.values()) > 99
+    assert min(entrant.accuracy.mAP for entrant in tuning.entrants.values()) > 99
     for entrant in tuning.entrants.values():
         method = pickle.loads(pickle.dumps(entrant.method))
-        assert bm.Method.from_config(method.to_config()).tuned_on.tiles == bm.Tiles(100)
+        assert bm.Method.from_dict(method.to_dict()).tuned_on.tiles == bm.Tiles(100)
         ensemble = bm.Ensemble([find_red], method)
         assert (ensemble.tiles, len(ensemble([painted()])[0])) == (bm.Tiles(100), len(BOXES))
     files.write(tuning.candidates[0], tmp_path / "saved.json")

@@ -55,7 +55,8 @@ class Ensemble:
         class_names: Per model: its names as a list or a dict by label, or None for its own.
             Classes are matched by name. A name of None leaves that class out.
         candidate_score: Candidates above it get a vote. By default a tenth of `min_score`.
-        batch_size: How many images, or tiles, are read and shown to a model at once.
+        batch_size: How many images, or tiles, are read and shown to a model at once. By default
+            8, or 2 tiles if the models run on the CPU, where more are slower.
 
     Attributes:
         class_names: The name of each output label. The first model's labels stay as they are.
@@ -75,7 +76,7 @@ class Ensemble:
         max_detections: int | Literal["auto"] | None = "auto",
         class_names: Sequence[GivenNames | None] | None = None,
         candidate_score: float | None = None,
-        batch_size: int = 8,
+        batch_size: int | None = None,
     ) -> None:
         if not isinstance(models, list | tuple) or not models:
             raise InputTypeError("models must be a list of at least one model")
@@ -86,7 +87,6 @@ class Ensemble:
         )
         self._min_score = as_share("min_score", min_score)
         self._limit = None if max_detections == "auto" else as_limit(max_detections)
-        self._batch_size = as_count("batch_size", batch_size)
         names = [name_of(number, model) for number, model in enumerate(models)]
         if (tuned_on := self.method.tuned_on) is not None:
             tuned_on.check_order(names)
@@ -104,6 +104,9 @@ class Ensemble:
 
         warner = Postprocessor(self.method)
         self._models = Models(models, self.views, class_names, warner.warn_of_dropped)
+        devices = {str(self._models.kernels(model).get("device")) for model in range(len(models))}
+        usual = 2 if self.tiles and devices == {"cpu"} else 8
+        self._batch_size = as_count("batch_size", usual if batch_size is None else batch_size)
         self.class_names, declared = self._models.class_names, self._models.declared
         pairs = zip(names, declared, strict=True)
         self.sources = [Source(name, view, labels) for name, labels in pairs for view in self.views]

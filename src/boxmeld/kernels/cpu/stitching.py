@@ -21,7 +21,7 @@ from boxmeld.kernels.formulas import Box, Reals, Shape
 
 _FLAT_LIMIT = 256
 _SIDES = (0.0,) * 4
-_SUMS, _WEIGHTS, _OUTERMOST, _TURN, _TURN_WEIGHT, _STATE = 0, 4, 8, 12, 13, 14
+_WEIGHTS, _TURN, _TURN_WEIGHT, _STATE = 4, 8, 9, 10  # a cluster's state starts with its sides
 
 
 class Rules(NamedTuple):
@@ -156,11 +156,7 @@ def _open(own: Members, member: int, scene: Scene, like: Box) -> None:
     weight = (own.scores[member] / scene.spans[own.views[member]]) ** 2 + 1e-200
     weight *= scene.rules.cut_weight if cuts else 1.0
     for side in range(4):
-        state[_WEIGHTS + side] = 0.0 if cuts >> side & 1 else weight
-        state[_SUMS + side], state[_OUTERMOST + side] = (
-            state[_WEIGHTS + side] * sides[side],
-            sides[side],
-        )
+        state[side], state[_WEIGHTS + side] = sides[side], 0.0 if cuts >> side & 1 else weight
     state[_TURN], state[_TURN_WEIGHT] = 0.0, weight
     own.leaders[member], own.next_members[member] = member, -1
     store_row(own.fused, member, box)
@@ -216,15 +212,15 @@ def _absorb(own: Members, leader: int, other: int, like: Box) -> None:
     for side in range(4):
         here = lowest_bit(in_axes_of(first, box, 1 << side)[1])  # a turn moves a side
         state[_WEIGHTS + here] += added[_WEIGHTS + side]
-        state[_SUMS + here] += added[_WEIGHTS + side] * sides[here]
-        outermost = state[_OUTERMOST + here]
-        state[_OUTERMOST + here] = (
-            max(outermost, sides[here]) if here > 1 else min(outermost, sides[here])
-        )
-        cuts |= (state[_WEIGHTS + here] == 0) << here
+        total, step = state[_WEIGHTS + here], sides[here] - state[here]
+        if total > 0:
+            state[here] += step * (added[_WEIGHTS + side] / total)
+        else:  # no member saw it, so the outermost is the best guess
+            state[here] += max(step, 0.0) if here > 1 else min(step, 0.0)
+            cuts |= 1 << here
     state[_TURN] += added[_TURN_WEIGHT] * turn
     state[_TURN_WEIGHT] += added[_TURN_WEIGHT]
-    x1, y1, x2, y2 = _side(state, 0), _side(state, 1), _side(state, 2), _side(state, 3)
+    x1, y1, x2, y2 = state[0], state[1], state[2], state[3]
     sides = min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)
     store_row(own.fused, leader, from_axes_of(first, sides, state[_TURN] / state[_TURN_WEIGHT]))
     last = other
@@ -232,12 +228,6 @@ def _absorb(own: Members, leader: int, other: int, like: Box) -> None:
         last = own.next_members[last]
     own.next_members[last] = own.next_members[leader]
     own.cuts[leader], own.leaders[other], own.next_members[leader] = cuts, leader, other
-
-
-@inline
-def _side(state: np.ndarray, side: int) -> float:
-    weight = state[_WEIGHTS + side]
-    return state[_SUMS + side] / weight if weight > 0 else state[_OUTERMOST + side]
 
 
 @helper
