@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from boxmeld.core.errors import BoxmeldWarning as BoxmeldWarning
     from boxmeld.core.errors import InputError as InputError
     from boxmeld.core.errors import InputTypeError as InputTypeError
+    from boxmeld.core.masks import Masks as Masks
     from boxmeld.core.tiles import Tiles as Tiles
     from boxmeld.fusion.pool import Pool as Pool
     from boxmeld.fusion.stitching import stitch as stitch
@@ -35,6 +36,7 @@ __all__, __getattr__ = lazy_names(
         "core.detections": ["Detections"],
         "core.errors": ["BoxmeldError", "BoxmeldWarning", "InputError", "InputTypeError"],
         "fusion.pool": ["Pool"],
+        "core.masks": ["Masks"],
         "core.tiles": ["Tiles"],
         "fusion.stitching": ["stitch"],
         "fusion.warming": ["warm_up"],

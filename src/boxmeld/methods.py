@@ -11,7 +11,7 @@ from boxmeld.core.settings import as_choice, as_count, as_number, as_positive, a
 from boxmeld.fusion import rescoring
 from boxmeld.fusion.labelling import with_voted_labels
 from boxmeld.fusion.method import Method
-from boxmeld.fusion.pool import ONE_SOURCE, Pool, merge, run_kernels
+from boxmeld.fusion.pool import ONE_SOURCE, Pool, merge, run_kernels, with_details
 from boxmeld.fusion.rescoring import Layer, Network
 from boxmeld.kernels.plan import Decay, Fusion, Plan, code_of
 
@@ -156,9 +156,10 @@ class Fitted(Method, frozen=True):
         return WBF(self.iou_threshold)._plan
 
     def merge(self, pool: Pool, max_detections: int | None) -> Detections:
+        limit = None if self.class_agnostic else max_detections
+        merged = with_details(rescoring.rescore(self._plan, pool, self._network, limit), pool)
         if not self.class_agnostic:
-            return table_of(rescoring.rescore(self._plan, pool, self._network, max_detections))
-        merged = rescoring.rescore(self._plan, pool, self._network, None)
+            return table_of(merged)
         plan, again = (
             Plan("iou", self.iou_threshold),
             Pool(merged, ONE_SOURCE, None, lambda *_: None),

@@ -43,7 +43,10 @@ OUTPUTS = {  # the command, and the rows of out.csv
     "obb-json": ("fuse pred.json", "a,1,0.9,30,45,70,45,70,55,30,55"),
     "path-spellings": ("fuse a.csv b.csv c.csv", r"val\a.jpg,cat,0.9,10,10,110,110"),
     "percent-scores": ("fuse a.csv --rule avg", "p,kite,95,1,1,20,20 | p,kite,30,50,50,70,70"),
-    "pose-two-keypoints": ("fuse labels --images images", "a.png,0,1,0.4,0.3,0.6,0.7,200,100"),
+    "pose-two-keypoints": (
+        "fuse labels --images images",
+        'a.png,0,1,0.4,0.3,0.6,0.7,200,100,"[0.45,0.4,2,0.55,0.6,2]"',
+    ),
     "semicolon-strings": (
         'fuse sub.csv --columns PredictionString=PredString --fields "x1 y1 x2 y2"',
         "plot_a,2,10 10 40 40;60 20 90 70 | plot_b,2,no_box",

@@ -48,3 +48,12 @@ def test_a_model_that_pads_nothing_gets_whole_strides(data):
     model.data_preprocessor.pad_size_divisor = 1
     (found,) = bm.Ensemble([model], scales=(0.83,))([data / "demo" / "coffee.jpg"])
     assert found.scores[0] > 0.5
+
+
+def test_masks_are_the_model_s_own():
+    model = tiny.build(tiny.config("mask_rcnn"))
+    stock = tiny.predict(model)[:3]
+    ensemble = bm.Ensemble([model], bm.NMS(0.5), min_score=0.05, max_detections=3)
+    (found,) = ensemble([tiny.IMAGE[..., ::-1]])
+    assert stock.masks.any()
+    assert (found.masks.dense() == stock.masks.numpy()).all()

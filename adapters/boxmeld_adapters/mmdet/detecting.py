@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import mmcv
@@ -16,12 +17,16 @@ from torch import nn
 
 from boxmeld.adapting import Detector
 from boxmeld.adapting.candidates import positions_over
+from boxmeld.adapting.decoding import Details, with_decoder
 from boxmeld.adapting.models import device_of
-from boxmeld.core.detections import Detections
+from boxmeld.core.detections import Detections, columns_of
 from boxmeld.core.errors import InputError
+from boxmeld.core.fields import MASKS
+from boxmeld.ops import box_iou
 from boxmeld_adapters.mmdet import candidates, heads
 from boxmeld_adapters.mmdet.converting import to_detections
 
+_SAME = 0.5  # IoU
 _LARGEST_STRIDE = 32  # necks that concatenate levels need a multiple of it
 
 
@@ -54,21 +59,43 @@ class _Detector:
         model = candidates.without_nms(candidates.in_eval_mode(self._model), min_score)
         # One by one, as in `inference_detector`: a batch's padding would change the result.
         found = [_detect(model, image, *self._pipelines[scale]) for image in images]
-        return [table[positions_over(table.scores, min_score)] for table in found]
+        tables = [table[positions_over(table.scores, min_score)] for table in found]
+        if not candidates.predicts_masks(self._model):
+            return tables
+        pairs = zip(tables, images, strict=True)
+        return [with_decoder(t, partial(self._masks, t, image, scale)) for t, image in pairs]
+
+    @torch.no_grad()
+    def _masks(self, table: Detections, image: np.ndarray, scale: float, rows: Any) -> Details:
+        """Each head makes masks its own way, after NMS. So the model runs again, as it is, and a
+        candidate takes the mask of the finished box that stands for it."""
+        model = candidates.in_eval_mode(self._model)
+        finished, own = _detect(model, image, *self._pipelines[scale], with_masks=True), table[rows]
+        if len(finished) == 0 or MASKS not in (fields := columns_of(finished).fields):
+            return Details(masks=[None] * len(own))
+        overlaps = box_iou(own.boxes, finished.boxes) * (own.labels[:, None] == finished.labels)
+        best, places = (column.tolist() for column in overlaps.max(1))
+        masks, size = np.asarray(fields[MASKS])[places], (len(image), image.shape[1])
+        pairs = zip(masks, best, strict=True)
+        return Details(masks=[m.patch().resized(size) if o > _SAME else None for m, o in pairs])
 
 
-def _detect(model: Any, image: np.ndarray, pipeline: Compose, zoom: float) -> Detections:
+def _detect(
+    model: Any, image: np.ndarray, pipeline: Compose, zoom: float, with_masks: bool = False
+) -> Detections:
     pixels = mmcv.rgb2bgr(image)
     if zoom != 1:
         pixels = mmcv.imrescale(pixels, zoom)
     packed = pipeline({"img": pixels, "img_id": 0})
     batch = {"inputs": [packed["inputs"]], "data_samples": [packed["data_samples"]]}
-    found = to_detections(model.test_step(batch)[0])
+    found = to_detections(result := model.test_step(batch)[0])
+    if with_masks:
+        found = found.replace(masks=result.pred_instances.get("masks"))
     if zoom == 1:
         return found
     across, down = image.shape[1] / pixels.shape[1], image.shape[0] / pixels.shape[0]
     boxes = found.boxes * found.boxes.new_tensor([across, down, across, down])
-    return Detections(boxes, found.scores, found.labels)
+    return found.replace(boxes=boxes)
 
 
 def _test_pipeline(config: Any, scale: float, pads: bool) -> tuple[Compose, float]:

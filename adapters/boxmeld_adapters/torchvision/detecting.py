@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -9,8 +10,10 @@ import numpy as np
 import torch
 
 from boxmeld.adapting import Detector
+from boxmeld.adapting.decoding import Details, with_decoder
 from boxmeld.adapting.models import device_of, shrink_by_padding, stand_in
 from boxmeld.core.detections import Detections
+from boxmeld_adapters.torchvision import details
 from boxmeld_adapters.torchvision.attaching import Replacement
 from boxmeld_adapters.torchvision.converting import to_detections
 from boxmeld_adapters.torchvision.families import SEAM, is_stock, locate
@@ -35,15 +38,38 @@ class _Detector:
     def __call__(
         self, images: Sequence[np.ndarray], scale: float, min_score: float
     ) -> list[Detections]:
+        sizes = [(len(image), image.shape[1]) for image in images]
         if self._model.transform.fixed_size is not None:
             images, scale = [shrink_by_padding(image, scale) for image in images], 1
         weight = next(self._model.parameters())
         pixels = (torch.from_numpy(image).to(weight.device).permute(2, 0, 1) for image in images)
         dense = torch.contiguous_format
         inputs = [image.to(weight.dtype, memory_format=dense).div_(255) for image in pixels]
+        variant, heads = self._variant(scale, min_score), getattr(self._model, "roi_heads", None)
+        seen: list[Any] = []
+        if has_details := heads is not None and (heads.has_mask() or heads.has_keypoint()):
+            forward = variant.roi_heads.forward
+
+            def noting(features: Any, proposals: Any, given: Any, targets: Any) -> Any:
+                seen.extend((features, given))
+                return forward(features, proposals, given, targets)
+
+            variant.roi_heads.forward = noting
         with _evaluating(self._model):
-            outputs = self._variant(scale, min_score)(inputs)
-        return [to_detections(output) for output in outputs]
+            tables = [to_detections(output) for output in variant(inputs)]
+        if has_details:
+            del variant.roi_heads.forward  # a cycle, which would keep the features alive
+            for at, table in enumerate(tables):
+                own = {name: level[at : at + 1] for name, level in seen[0].items()}
+                frame = images[at].shape[:2], sizes[at]
+                tables[at] = with_decoder(
+                    table, partial(self._decode, heads, own, seen[1][at], table, frame)
+                )
+        return tables
+
+    def _decode(self, *arguments: Any) -> Details:
+        with _evaluating(self._model):
+            return details.decode(*arguments)
 
     def _variant(self, scale: float, min_score: float) -> Any:
         """A model with the same layers, at another size, that returns just its candidates."""

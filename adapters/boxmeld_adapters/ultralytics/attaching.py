@@ -10,7 +10,7 @@ from boxmeld.adapting import Handle, Postprocessor
 from boxmeld.core.errors import InputError
 from boxmeld.fusion.method import Method, MethodLike, single_source
 from boxmeld.fusion.warming import warm_up
-from boxmeld_adapters.ultralytics import support
+from boxmeld_adapters.ultralytics import masks, support
 from boxmeld_adapters.ultralytics.hooks import PredictorHook, ValidatorHook
 
 _EVENTS = _PREDICT, _VAL, _EXPORT = "on_predict_start", "on_val_start", "on_export_start"
@@ -51,6 +51,8 @@ def attach(model: Any, method: Method, *, during_training: bool = False) -> Hand
     support.check_runs_nms(support.predictor_class(model), model.task)
     callback = Callback(method, during_training=during_training)
     warm_up(method, **support.kernels_for(model.task, model.device))
+    if model.task == "segment":
+        masks.predicts_alike(False)
     for event in _EVENTS:
         others = [other for other in model.callbacks[event] if not isinstance(other, Callback)]
         model.callbacks[event] = [*others, callback]

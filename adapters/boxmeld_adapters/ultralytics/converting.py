@@ -34,7 +34,7 @@ def _one_image(result: Results) -> Detections:
 
 
 def to_results(detections: Detections, image: ImageLike, names: Mapping[int, str]) -> Results:
-    """One image's boxes as `Results`, for `.plot()`, `.save_txt()` and the like.
+    """One image's boxes, masks and keypoints as `Results`, for `.plot()` and the like.
 
     An array must be RGB, as for `Ensemble`. A label that is not in `names` shows as its number.
     """
@@ -47,9 +47,12 @@ def to_results(detections: Detections, image: ImageLike, names: Mapping[int, str
         )
     boxes, labels = detections.boxes, detections.labels
     rows = torch.cat([boxes, detections.scores[:, None], labels[:, None]], 1)
+    masks = None if detections.masks is None else detections.masks.dense()
     return Results(
         cv2.cvtColor(as_rgb(image), cv2.COLOR_RGB2BGR),
         path=os.fspath(image) if isinstance(image, str | os.PathLike) else "image.jpg",
         names={**{label: str(label) for label in labels.tolist()}, **names},
+        keypoints=None if detections.keypoints is None else detections.keypoints.clone(),
+        masks=torch.from_numpy(masks).byte() if masks is not None and masks.size else None,
         **{"obb" if detections.box_format == "rotated" else "boxes": rows},
     )

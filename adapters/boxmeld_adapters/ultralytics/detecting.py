@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from functools import partial
 from math import ceil
 from typing import Any
 
@@ -12,11 +13,11 @@ from ultralytics.utils.checks import check_imgsz
 from ultralytics.utils.ops import scale_boxes
 
 from boxmeld.adapting import Detector
+from boxmeld.adapting.decoding import offered, with_decoder
 from boxmeld.adapting.models import shrink_by_padding
 from boxmeld.core.batches import split_images
 from boxmeld.core.detections import Detections, columns_of
-from boxmeld_adapters.ultralytics import subclasses, support
-from boxmeld_adapters.ultralytics.converting import to_detections
+from boxmeld_adapters.ultralytics import details, subclasses, support
 from boxmeld_adapters.ultralytics.head import Head, Settings, is_finished, raw_tensor
 
 
@@ -39,6 +40,8 @@ class _Detector:
         only = self._predictor.args.classes
         self.classes = None if only is None else np.ravel(only).tolist()
         self.kernels = support.kernels_for(model.task, self._predictor.device)
+        names = getattr(getattr(network, "model", None), "kpt_names", None)
+        self.keypoint_names = next(iter(names.values())) if names else None
         self._is_fixed = hasattr(network, "imgsz") and not getattr(network, "dynamic", False)
         size = network.imgsz if self._is_fixed else self._predictor.args.imgsz
         self._size = check_imgsz(size, stride=network.stride, min_dim=2)
@@ -49,6 +52,7 @@ class _Detector:
     ) -> list[Detections]:
         predictor = copy(self._predictor)  # threads may call with different sizes
         network, stride = predictor.model, predictor.model.stride
+        sizes = [image.shape[:2] for image in images]
         if self._is_fixed:
             images, scale = [shrink_by_padding(image, scale) for image in images], 1
         predictor.imgsz = [ceil(side * scale / stride) * stride for side in self._size]
@@ -64,14 +68,30 @@ class _Detector:
         if not is_stock or is_finished(raw := raw_tensor(preds), is_marked):
             predictor.args, predictor.batch = copy(predictor.args), [[""] * len(frames)]
             predictor.args.conf = min_score
-            return list(map(to_detections, predictor.postprocess(preds, batch, frames)))
+            predictor.args.retina_masks = True
+            results = zip(predictor.postprocess(preds, batch, frames), sizes, strict=True)
+            return [offered(details.of_result(result, size), size) for result, size in results]
 
         settings = Settings(min_score, multi_label=True, classes=self.classes)
         head = Head(raw, predictor.args.task, len(network.names), settings)
-        tables = split_images(head.candidates.replace(fields={}), len(frames))
-        for table, frame in zip(tables, frames, strict=True):
-            boxes = columns_of(table).boxes  # scaled in place
-            scale_boxes(batch.shape[2:], boxes, frame.shape, xywh=table.box_format == "rotated")
+        tables = []
+        for at, found in enumerate(split_images(head.candidates, len(frames))):
+            boxes, shape = columns_of(found).boxes, frames[at].shape  # scaled in place
+            scale_boxes(batch.shape[2:], boxes, shape, xywh=found.box_format == "rotated")
+            table = found.replace(fields={})
+            extras = raw[at, 4 + len(network.names) :], found.fields["anchor"]
+            frame = details.Frame(batch.shape[2:], shape[:2], sizes[at])
+            if predictor.args.task == "pose":
+                table = with_decoder(
+                    table, partial(details.keypoints, network.kpt_shape, *extras, frame)
+                )
+            elif predictor.args.task == "segment":
+                prototypes = preds[0][1] if isinstance(preds[0], tuple) else preds[1]
+                prototypes = prototypes[-1] if isinstance(prototypes, tuple) else prototypes
+                table = with_decoder(
+                    table, partial(details.masks, prototypes[at], boxes, *extras, frame)
+                )
+            tables.append(table)
         return tables
 
 

@@ -16,7 +16,7 @@ from boxmeld.adapting import Postprocessor
 from boxmeld.core.detections import Detections
 from boxmeld.core.errors import InputError
 from boxmeld.methods import NMS
-from boxmeld_adapters.ultralytics import subclasses, support
+from boxmeld_adapters.ultralytics import masks, subclasses, support
 from boxmeld_adapters.ultralytics.head import (
     Head,
     Settings,
@@ -90,7 +90,8 @@ class ValidatorHook(_Hook):
         args = self._host.args
         agnostic = args.single_cls or args.agnostic_nms
         head = self._head(preds, self._model, postprocessor, agnostic=agnostic, multi_label=True)
-        return head.rows(head.merge(postprocessor)), {"end2end": True}
+        marks = masks.validator_steps(self._host) if args.task == "segment" else {}
+        return head.rows(head.merge(postprocessor)), {"end2end": True, **marks}
 
 
 class PredictorHook(_Hook):
@@ -118,6 +119,8 @@ class PredictorHook(_Hook):
         if loose_iou is not None:
             merged = _runners_up(head, merged, postprocessor, loose_iou)
         marks: dict[str, Any] = {"model": _WithoutNMS(host.model)}
+        if host.args.task == "segment":
+            marks |= masks.predictor_steps(host)
         if getattr(host, "_feats", None) is not None:
             support.check_release(with_indices=True)
             marks["get_obj_feats"] = _through_anchors(host.get_obj_feats, head.anchors(merged))

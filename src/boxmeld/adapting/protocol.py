@@ -34,7 +34,8 @@ class Detector(Protocol):
     """A model as a source for `Ensemble`. Calling it leaves the model as it was.
 
     It may have a dict `kernels`, with the keywords of `warm_up` that fit its boxes, and a list
-    `classes`, if it looks for only those labels.
+    `classes`, if it looks for only those labels. It offers keypoints and masks through
+    `decoding.with_decoder`, and may have a list `keypoint_names`, which tells left from right.
     """
 
     class_names: Mapping[int, str] | None  # by label; None or mere numbers if the model has none

@@ -99,7 +99,9 @@ def join(parts: Sequence[Columns]) -> Columns:
         _join_all_or_none("image_ids", [part.image_ids for part in parts]),
         parts[0].geometry,
         gives_tensors,
-        fields.join([part.fields for part in parts]) if any(p.fields for p in parts) else {},
+        fields.join([p.fields for p in parts], list(map(len, parts)))
+        if any(p.fields for p in parts)
+        else {},
         arrays.join(indices) if len(indices) == len(parts) else None,
     )
 

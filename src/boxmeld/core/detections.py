@@ -11,7 +11,9 @@ from boxmeld.core import arrays, columns
 from boxmeld.core import fields as carried
 from boxmeld.core.columns import Columns
 from boxmeld.core.errors import InputTypeError
+from boxmeld.core.fields import DETAILS, KEYPOINTS, MASKS
 from boxmeld.core.geometry import BoxFormat
+from boxmeld.core.masks import Masks, as_column
 from boxmeld.core.types import Array, ArrayLike, SameKind
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ class Detections:
         labels: (N,) integers. Without them all boxes are of one class, which reads as 0.
         image_ids: (N,) integers. Without them all boxes are in one image, which reads as 0.
         box_format: "xyxy", "xywh", "cxcywh" or "rotated".
+        keypoints: (N, K, 3): x, y, and a confidence that is 0 for a missing one.
+        masks: (N, H, W) truths or probabilities in the image's size, or a COCO RLE for each box.
         fields: More columns by name, each (N, ...) and of any type. They are indexed, joined and
             moved with the table, and a method gives each output the row of its best member.
 
@@ -54,9 +58,15 @@ class Detections:
         image_ids: ArrayLike | None = None,
         box_format: BoxFormat = "xyxy",
         *,
+        keypoints: ArrayLike | None = None,
+        masks: "Masks | ArrayLike | None" = None,
         fields: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         own = columns.checked(boxes, scores, labels, image_ids, box_format)
+        if keypoints is not None:
+            fields = {**(fields or {}), KEYPOINTS: carried.as_keypoints(keypoints, own.boxes)}
+        if masks is not None:
+            fields = {**(fields or {}), MASKS: as_column(masks)}
         if fields is not None:
             own = replace(own, fields=carried.checked(fields, own.boxes, own.gives_tensors))
         self._columns = own
@@ -84,7 +94,20 @@ class Detections:
     @property
     def fields(self) -> Mapping[str, SameKind]:
         """The other columns, by name. Use `replace` to add or remove one."""
-        return MappingProxyType(self._columns.fields)
+        own = self._columns.fields
+        return MappingProxyType({name: own[name] for name in own if name not in DETAILS})
+
+    @property
+    def keypoints(self) -> SameKind:
+        """(N, K, 3), or None. Those of a box that has none are zeros."""
+        points = self._columns.fields.get(KEYPOINTS)
+        return None if points is None else self._columns.public(points)
+
+    @property
+    def masks(self) -> Masks | None:
+        """Held as runs of pixels on the host; `masks.dense()` gives (N, H, W)."""
+        column = self._columns.fields.get(MASKS)
+        return None if column is None else Masks(np.asarray(column))
 
     @property
     def indices(self) -> SameKind:
@@ -126,7 +149,7 @@ class Detections:
         return table_of(self._columns.take(picked if len(picked) else slice(0)))
 
     def replace(self, **changes: Any) -> "Detections":
-        """A table with other `boxes`, `scores`, `labels`, `image_ids` or `fields`.
+        """A table with other `boxes`, `scores`, `labels`, `image_ids`, `fields` and so on.
 
         Example:
             >>> Detections([[0, 0, 9, 9]], [0.5]).replace(image_ids=[139]).image_ids
@@ -134,7 +157,8 @@ class Detections:
         """
         own = self._columns
         given = {"boxes": self.boxes, "scores": self.scores, "box_format": self.box_format}
-        given |= {"labels": own.labels, "image_ids": own.image_ids, "fields": own.fields}
+        given |= {"labels": own.labels, "image_ids": own.image_ids, "fields": self.fields}
+        given |= {"keypoints": self.keypoints, "masks": self.masks}
         changed = Detections(**given | changes)._columns
         if own.indices is None or len(changed) != len(own):
             return table_of(changed)
@@ -155,13 +179,13 @@ class Detections:
             dense = np.ascontiguousarray(column) if isinstance(column, np.ndarray) else column
             return arrays.placed(dense, boxes)
 
-        return self.replace(boxes=boxes, scores=scores, fields=carried.moved(own.fields, move))
+        return self.replace(boxes=boxes, scores=scores, fields=carried.moved(self.fields, move))
 
     def numpy(self) -> "Detections":
         """As NumPy arrays."""
         own = self._columns
         boxes, scores = arrays.on_host(own.boxes), arrays.on_host(own.scores)
-        fields = carried.moved(own.fields, arrays.on_host)
+        fields = carried.moved(self.fields, arrays.on_host)
         return self.replace(boxes=boxes, scores=scores, fields=fields)
 
     @staticmethod
@@ -177,6 +201,7 @@ class Detections:
     def __repr__(self) -> str:
         names = "boxes", "scores", "labels", "image_ids", "indices"
         named = {n: getattr(self, n) for n in names if getattr(self._columns, n) is not None}
+        named |= {n: own for n in ("keypoints", "masks") if (own := getattr(self, n)) is not None}
         named |= {f"fields[{name!r}]": column for name, column in self.fields.items()}
         shown = [
             f"  {name}={column!r},".replace("\n", "\n" + " " * (len(name) + 3))

@@ -11,6 +11,10 @@ from boxmeld.core.types import Array, ArrayLike, Boxes, Integers
 
 Fields = Mapping[str, Array]
 
+# The two that methods fuse. Where a source lacks one, its rows are zeros or None.
+DETAILS = KEYPOINTS, MASKS = "boxmeld.keypoints", "boxmeld.masks"
+DECODER = "boxmeld.decoder"  # stands for them until they are needed: see adapting/decoding.py
+
 
 def checked(fields: Mapping[str, ArrayLike], boxes: Boxes, as_tensors: bool) -> Fields:
     """Arrays and tensors stay as they are. A list of numbers becomes what the boxes are."""
@@ -26,11 +30,27 @@ def checked(fields: Mapping[str, ArrayLike], boxes: Boxes, as_tensors: bool) -> 
                 column = arrays.as_tensor(arrays.placed(column, boxes))
         if column.shape[:1] != boxes.shape[:1]:
             raise InputError(
-                f"field {name!r} must have a row for each of the {len(boxes)} boxes, "
+                f"{_title(name)} must have a row for each of the {len(boxes)} boxes, "
                 f"but its shape is {tuple(column.shape)}"
             )
         columns[name] = column
     return columns
+
+
+def as_keypoints(given: ArrayLike, boxes: Boxes) -> Array:
+    points = arrays.cast(
+        "keypoints",
+        arrays.as_array("keypoints", given),
+        arrays.FLOAT64 if boxes.itemsize == 8 else arrays.FLOAT32,
+        boxes,
+    )
+    if points.ndim != 3 or points.shape[2] != 3:
+        raise InputError(
+            f"keypoints must be (N, K, 3): x, y and confidence, not {tuple(points.shape)}"
+        )
+    if not arrays.library_of(points).isfinite(points).all() or (points[..., 2] < 0).any():
+        raise InputError("keypoints must be finite, with a confidence of 0 for one that is missing")
+    return points
 
 
 def _from_list(values: Any) -> np.ndarray:
@@ -41,6 +61,10 @@ def _from_list(values: Any) -> np.ndarray:
     except (ValueError, TypeError, RuntimeError):  # ragged rows, or tensors off the host
         pass
     return as_objects(values)
+
+
+def _title(name: str) -> str:
+    return name.removeprefix("boxmeld.") if name in DETAILS else f"field {name!r}"
 
 
 def as_objects(values: Sequence[object]) -> np.ndarray:
@@ -57,8 +81,14 @@ def take(fields: Fields, rows: Integers | slice) -> Fields:
     return {name: column[arrays.placed(rows, column)] for name, column in fields.items()}
 
 
-def join(parts: Sequence[Fields]) -> Fields:
+def join(parts: Sequence[Fields], lengths: Sequence[int]) -> Fields:
     names = dict.fromkeys(name for part in parts for name in part)
+    for name in names.keys() & {*DETAILS, DECODER}:
+        like = next(part[name] for part in parts if name in part)
+        parts = [
+            {name: _absent(like, n), **part} if name not in part else part
+            for part, n in zip(parts, lengths, strict=True)
+        ]
     for name in names:
         if not all(name in part for part in parts):
             raise InputError(
@@ -68,11 +98,17 @@ def join(parts: Sequence[Fields]) -> Fields:
     return {name: _join(name, [part[name] for part in parts]) for name in names}
 
 
+def _absent(like: Array, length: int) -> Array:
+    if not is_numeric(like):
+        return np.full(length, None)
+    return np.zeros((length, *like.shape[1:]), np.float32)
+
+
 def _join(name: str, columns: list[Array]) -> Array:
     kinds = {(is_numeric(column), tuple(column.shape[1:])) for column in columns}
     if len(kinds) > 1:
         shown = " and ".join(dict.fromkeys(f"{c.dtype} {tuple(c.shape[1:])}" for c in columns))
-        raise InputError(f"cannot join the rows of field {name!r}, which are {shown}")
+        raise InputError(f"cannot join the rows of {_title(name)}, which are {shown}")
     first = next(filter(arrays.is_tensor, columns), columns[0])
     return arrays.join([arrays.placed(column, first) for column in columns])
 

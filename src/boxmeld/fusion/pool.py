@@ -11,9 +11,11 @@ from boxmeld.core.columns import Columns
 from boxmeld.core.detections import Detections, columns_of, table_of
 from boxmeld.core.errors import InputError, InputTypeError
 from boxmeld.core.faults import refuse_bad_rows
+from boxmeld.core.fields import DETAILS
 from boxmeld.core.limits import NO_LIMIT
 from boxmeld.core.settings import as_count
 from boxmeld.core.types import ArrayLike, Integers, SameKind
+from boxmeld.fusion.details import with_fused_details
 from boxmeld.kernels import dispatch
 from boxmeld.kernels.plan import Candidates, Merged, Plan
 from boxmeld.kernels.voters import Voters, one_panel
@@ -128,4 +130,13 @@ def run_kernels(
 def merge(plan: Plan, pool: Pool, max_detections: int | None, class_agnostic: bool) -> Columns:
     """`run_kernels`, with every other column carried along."""
     merged = run_kernels(plan, pool, max_detections, class_agnostic)
-    return pool._rows.carried_to(merged.indices, merged.boxes, merged.scores, merged.leaders)
+    rows = pool._rows.carried_to(merged.indices, merged.boxes, merged.scores, merged.leaders)
+    return with_details(rows, pool) if rows.fields and plan.fusion is not None else rows
+
+
+def with_details(merged: Columns, pool: Pool) -> Columns:
+    """With keypoints and masks fused, if there are any, and several sources."""
+    if pool._voter_numbers is None or merged.fields.keys().isdisjoint(DETAILS):
+        return merged
+    weights = arrays.on_host(pool.weights) * arrays.on_host(pool._rows.scores)
+    return with_fused_details(merged, pool._rows, pool.sources, weights)

@@ -13,9 +13,11 @@ from boxmeld.core.detections import Detections, columns_of, table_of
 from boxmeld.core.eager import eager
 from boxmeld.core.errors import InputError
 from boxmeld.core.faults import refuse_bad_boxes, refuse_rows
+from boxmeld.core.fields import DETAILS
 from boxmeld.core.geometry import UPRIGHT
 from boxmeld.core.settings import as_positive
 from boxmeld.core.types import ArrayLike
+from boxmeld.fusion.details import with_fused_details
 from boxmeld.fusion.method import MethodLike, as_method
 from boxmeld.fusion.pool import as_limit
 from boxmeld.kernels.cpu import stitching
@@ -97,9 +99,14 @@ def stitch_windows(
     best, home = np.argsort(-fused_scores[:count], kind="stable")[:limit], rows.scores
     found: list[np.ndarray] = [fused[best], fused_scores[best]]
     reals = [arrays.like(own, home) for own in found]
-    return bare.carried_to(
-        arrays.placed(firsts[best], home), reals[0], reals[1], arrays.placed(leaders, home)
-    )
+    indices = arrays.placed(firsts[best], home)
+    stitched = bare.carried_to(indices, reals[0], reals[1], arrays.placed(leaders, home))
+    if stitched.fields.keys().isdisjoint(DETAILS):
+        return stitched
+    weights = (
+        scores / np.sqrt(np.prod(frames[:, 2:] - frames[:, :2], 1))[given[3]]
+    )  # close-ups first
+    return with_fused_details(stitched, rows, views, weights, frames)
 
 
 def _as_size(image_size: Sequence[float]) -> tuple[float, ...]:

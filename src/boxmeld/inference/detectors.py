@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from boxmeld.adapting.decoding import offered
 from boxmeld.adapting.protocol import Detector, adapter_for
 from boxmeld.core import arrays
 from boxmeld.core.detections import Detections, columns_of, table_of
@@ -40,6 +41,7 @@ class _Function:
     def __init__(self, number: int, function: Callable[[np.ndarray], Detections]) -> None:
         self._name, self._function = f"model {number}", function
         self.class_names: Mapping[int, str] | None = getattr(function, "class_names", None)
+        self.keypoint_names = getattr(function, "keypoint_names", None)
 
     def __call__(
         self, images: Sequence[np.ndarray], scale: float, min_score: float
@@ -55,7 +57,8 @@ class _Function:
         rows = columns_of(table)
         boxes, geometry = rows.boxes, rows.geometry
         refuse_rows(f"{self._name}'s boxes", geometry.inversion, boxes, geometry.is_inverted(boxes))
+        factors = np.divide(image.shape[1::-1], shown.shape[1::-1])
         if shown is not image:
-            factors = np.divide(image.shape[1::-1], shown.shape[1::-1])
             boxes = geometry.scaled(boxes, arrays.like(factors, boxes))
-        return table_of(replace(rows, boxes=boxes, labels=rows.or_zeros(rows.labels)))
+        table = table_of(replace(rows, boxes=boxes, labels=rows.or_zeros(rows.labels)))
+        return offered(table, (len(image), image.shape[1]), factors.tolist())

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from boxmeld.core.batches import split_images
 from boxmeld.core.columns import Columns
 from boxmeld.core.detections import Detections, columns_of, table_of
 from boxmeld.core.errors import BoxmeldWarning, InputError, InputTypeError, option
+from boxmeld.core.fields import DECODER
 from boxmeld.core.geometry import BoxFormat
 from boxmeld.core.limits import NO_LIMIT
 from boxmeld.core.settings import as_count, as_share
@@ -25,6 +27,7 @@ from boxmeld.fusion.pool import as_limit
 from boxmeld.fusion.stitching import stitch_windows
 from boxmeld.fusion.votes import Voting
 from boxmeld.fusion.warming import warm_up
+from boxmeld.inference import details
 from boxmeld.inference.detectors import name_of
 from boxmeld.inference.images import ImageLike, Sliceable, as_rgb
 from boxmeld.inference.labels import GivenNames
@@ -57,6 +60,8 @@ class Ensemble:
         candidate_score: Candidates above it get a vote. By default a tenth of `min_score`.
         batch_size: How many images, or tiles, are read and shown to a model at once. By default
             8, or 2 tiles if the models run on the CPU, where more are slower.
+        flip_keypoints: For each keypoint, the number of its opposite in a mirror. Needed for
+            `flip` unless the model names its keypoints, or has COCO's 17.
 
     Attributes:
         class_names: The name of each output label. The first model's labels stay as they are.
@@ -77,6 +82,7 @@ class Ensemble:
         class_names: Sequence[GivenNames | None] | None = None,
         candidate_score: float | None = None,
         batch_size: int | None = None,
+        flip_keypoints: Sequence[int] | None = None,
     ) -> None:
         if not isinstance(models, list | tuple) or not models:
             raise InputTypeError("models must be a list of at least one model")
@@ -103,7 +109,9 @@ class Ensemble:
         self._cut = as_share("candidate_score", cut)
 
         warner = Postprocessor(self.method)
-        self._models = Models(models, self.views, class_names, warner.warn_of_dropped)
+        self._models = Models(
+            models, self.views, class_names, warner.warn_of_dropped, flip_keypoints
+        )
         devices = {str(self._models.kernels(model).get("device")) for model in range(len(models))}
         usual = 2 if self.tiles and devices == {"cpu"} else 8
         self._batch_size = as_count("batch_size", usual if batch_size is None else batch_size)
@@ -137,10 +145,16 @@ class Ensemble:
 
     def _merged(self, images: list[np.ndarray], limit: int | None) -> Columns:
         parts = self._models.find(images, self._voting.active_models, self._cut)
-        return columns_of(self._voting(*pooled(parts), limit, is_live=True))
+        rows, sources = pooled(parts)
+        merged = columns_of(self._voting(rows, sources, limit, is_live=True))
+        if DECODER not in merged.fields:
+            return merged
+        merged = merged if self.tiles else merged.take(merged.scores > self._min_score)
+        pool = self._voting.pool(rows, sources)
+        return details.decoded(merged, pool, partial(self._models.restore, images))
 
     def _strong(self, rows: Columns) -> Detections:
-        return table_of(rows.take(rows.scores > self._min_score))
+        return table_of(details.compacted(rows.take(rows.scores > self._min_score)))
 
     def _stitched(self, image: Sliceable) -> Detections:
         assert self.tiles is not None
@@ -165,7 +179,8 @@ class Ensemble:
         found: list[list[Detections]] = [[] for _ in self.sources]
         for parts in self._candidates(images, as_share("cut", cut)):
             for own, part in zip(found, parts, strict=True):
-                own.append(table_of(part).numpy())
+                fields = {name: column for name, column in part.fields.items() if name != DECODER}
+                own.append(table_of(replace(part, fields=fields)).numpy())
         return list(map(Detections.cat, found))
 
     def _candidates(self, images: Iterable[Any], cut: float) -> Iterator[list[Columns]]:

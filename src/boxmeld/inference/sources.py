@@ -1,16 +1,19 @@
 """`Models`: an ensemble's models in their views, and the candidates that each pair finds."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from boxmeld.adapting.decoding import Details
 from boxmeld.core import arrays, columns
 from boxmeld.core.batches import join_images
 from boxmeld.core.columns import Columns
 from boxmeld.core.detections import Detections, columns_of, table_of
 from boxmeld.core.types import Integers
+from boxmeld.inference import details
 from boxmeld.inference.detectors import as_detector
 from boxmeld.inference.labels import GivenNames, unite_labels
 from boxmeld.inference.views import View
@@ -33,9 +36,11 @@ class Models:
         views: Sequence[View],
         class_names: Sequence[GivenNames | None] | None,
         on_dropped: Callable[[], None],
+        flip_keypoints: Sequence[int] | None,
     ) -> None:
         self._detectors = [as_detector(number, model) for number, model in enumerate(models)]
         self._views, self._on_dropped = views, on_dropped
+        self._flip_keypoints = flip_keypoints
         own_names = [detector.class_names for detector in self._detectors]
         self.class_names, self._relabellings = unite_labels(own_names, class_names)
         self.declared = [
@@ -61,6 +66,14 @@ class Models:
                     model, view, rows, sizes, cut
                 )
         return parts
+
+    def restore(self, images: list[np.ndarray], source: int, image: int, own: Details) -> Details:
+        model, view = divmod(source, len(self._views))
+        if not self._views[view].is_mirrored:
+            return own
+        names = getattr(self._detectors[model], "keypoint_names", None)
+        order = partial(details.flip_order, self._flip_keypoints, names)
+        return details.mirrored(own, images[image].shape[1], order)
 
     def _useful(
         self, model: int, view: View, rows: Columns, sizes: np.ndarray, cut: float

@@ -13,7 +13,9 @@ from PIL import Image
 from boxmeld.core import arrays
 from boxmeld.core.columns import Columns
 from boxmeld.core.errors import InputError, InputTypeError
+from boxmeld.core.masks import Size
 from boxmeld.core.progress import progress
+from boxmeld.inference import details
 from boxmeld.inference.images import PillowPixels, Sliceable, as_rgb
 
 _LARGEST_OVERVIEW = 4096  # pixels a side; a larger image is shrunk as it is read
@@ -26,6 +28,7 @@ class Pieces(NamedTuple):
     numbers: np.ndarray
     windows: np.ndarray
     images: list[np.ndarray]
+    size: Size  # of the whole image
     zoom: int = 1  # the image's pixels to one of these
 
     def placed(self, rows: Columns) -> Columns:
@@ -35,6 +38,8 @@ class Pieces(NamedTuple):
             boxes = geometry.scaled(boxes, arrays.like(np.full(2, self.zoom), boxes))
             boxes = geometry.clipped(boxes, arrays.like(self.windows[0, 2:], boxes))
         boxes = geometry.shifted(boxes, arrays.like(self.windows[:, :2], boxes)[ids])
+        if rows.fields:
+            rows = details.moved(rows, self.windows[arrays.on_host(ids), :2], self.zoom, self.size)
         return replace(rows, boxes=boxes, image_ids=arrays.placed(self.numbers, ids)[ids])
 
 
@@ -61,18 +66,15 @@ def pieces_of(image: Sliceable, windows: np.ndarray, batch_size: int) -> Iterato
     with progress("Tiles", len(windows)) if is_long else nullcontext(lambda: None) as advance:
         for first in range(0, len(numbers), batch_size):
             own = numbers[first : first + batch_size]
-            yield Pieces(
-                own, windows[own], [_read(image, *window) for window in windows[own].tolist()]
-            )
+            parts = [_read(image, *window) for window in windows[own].tolist()]
+            yield Pieces(own, windows[own], parts, (height, width))
             for _ in own:
                 advance()
         if has_overview:
-            zoom = (
-                1
-                if max(width, height) <= _LARGEST_OVERVIEW
-                else math.ceil(max(width, height) / 2048)
-            )
-            yield Pieces(np.array([len(numbers)]), windows[-1:], [_overview(image, zoom)], zoom)
+            longest = max(width, height)
+            zoom = 1 if longest <= _LARGEST_OVERVIEW else math.ceil(2 * longest / _LARGEST_OVERVIEW)
+            parts = [_overview(image, zoom)]
+            yield Pieces(np.array([len(numbers)]), windows[-1:], parts, (height, width), zoom)
             advance()
 
 

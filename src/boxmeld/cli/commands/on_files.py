@@ -2,6 +2,7 @@
 
 import json as json_module
 from pathlib import Path
+from typing import Literal
 
 from boxmeld.cli.options import (
     DEFAULT_METHOD,
@@ -46,6 +47,7 @@ def fuse(
 def evaluate(
     *predictions: Path,
     labels: Path,
+    kind: Literal["boxes", "masks", "keypoints"] = "boxes",
     json: Flag = False,
     unlabelled: Unlabelled = "refuse",
     max_detections: int | None = None,
@@ -56,6 +58,7 @@ def evaluate(
     Args:
         predictions: COCO JSON, CSV or folders of YOLO txt.
         labels: The true boxes, in any of those formats, or an Ultralytics data.yaml.
+        kind: What to compare.
         json: Print JSON instead of a table.
         unlabelled: What to do with predictions on images that the labels do not have.
         max_detections: How many boxes of a class count in an image. By default COCO's 100, or all
@@ -66,7 +69,7 @@ def evaluate(
     *tables, truth = reading.read(predictions, labels)
     results = {
         table.origin: files.evaluate(
-            table, truth, unlabelled=unlabelled, max_detections=max_detections
+            table, truth, kind=kind, unlabelled=unlabelled, max_detections=max_detections
         )
         for table in tables
     }

@@ -22,6 +22,7 @@ def predict(
     source: Path,
     writing: WriteOptions,
     flip: Flag = False,
+    flip_keypoints: Annotated[tuple[int, ...] | None, SEVERAL] = None,
     scales: Annotated[tuple[float, ...], SEVERAL] = (1.0,),
     tile: int | None = None,
     tile_overlap: float = 0.2,
@@ -36,6 +37,7 @@ def predict(
         models: Ultralytics weights, or names of torchvision detectors.
         source: A folder of images, or one image.
         flip: Also show each model the mirror image.
+        flip_keypoints: For each keypoint its opposite in a mirror, if they are not COCO's 17.
         scales: Factors on each model's input size, such as 1 1.25.
         tile: Cut each image into tiles of this many pixels a side, and stitch what is found.
         tile_overlap: The share of a tile that it has in common with its neighbour.
@@ -62,6 +64,7 @@ def predict(
         tiles=tiles_of(tile, tile_overlap),
         max_detections="auto" if max_detections is None else max_detections,
         class_names=names,
+        flip_keypoints=flip_keypoints,
     )
     writing.rehearse(outline(ensemble, paths, labels))
     with progress("Predicting", total) as advance:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from boxmeld.core.errors import InputError, option
-from boxmeld.files.dataset import evidence
+from boxmeld.files.dataset import details, evidence
 from boxmeld.files.dataset.entries import complete, with_ids
 from boxmeld.files.dataset.matching import (
     are_named,
@@ -15,6 +15,7 @@ from boxmeld.files.dataset.matching import (
     match_images,
     names_of,
 )
+from boxmeld.files.dataset.outlines import OUTLINES, POINTS
 from boxmeld.files.dataset.table import BoxTable, Entry, with_columns
 
 _FEW = 10  # so few images may have none in common by chance
@@ -106,6 +107,12 @@ def _on_images(table: BoxTable, images: list[Entry], places: np.ndarray) -> BoxT
             raise InputError(
                 f"{table.origin}: image {image.name_or_id!r} has its width and height the other "
                 "way round in an earlier file; one of them did not turn it as its EXIF data says"
+            )
+        if details.has(table, POINTS) or details.has(table, OUTLINES):
+            image = table.images[(factors != 1).any(1).argmax()]
+            raise InputError(
+                f"{table.origin}: image {image.name_or_id!r} has another size in an earlier file, "
+                "and masks and keypoints are not rescaled: predict on images of one size"
             )
         boxes = np.asarray(table.geometry.scaled(boxes, factors[table.image_numbers]))
     return with_columns(moved, boxes=boxes, image_numbers=_renumbered(table.image_numbers, places))

@@ -6,9 +6,9 @@ from boxmeld.core import arrays
 from boxmeld.core.detections import Detections, columns_of
 from boxmeld.core.errors import InputError, InputTypeError
 from boxmeld.core.faults import refuse_bad_rows
-from boxmeld.core.fields import as_objects
+from boxmeld.core.fields import DETAILS, as_objects
 from boxmeld.core.geometry import ROTATED
-from boxmeld.files.dataset import quads
+from boxmeld.files.dataset import details, quads
 from boxmeld.files.dataset.table import (
     CROWD,
     BoxTable,
@@ -43,6 +43,9 @@ def as_table(given: TableLike, origin: str = "the Detections") -> BoxTable:
         name: arrays.on_host(column).astype(bool) if name == CROWD else as_objects(column.tolist())
         for name, column in given.fields.items()
     }
+    fields |= details.spelt(
+        {n: c for n, c in columns_of(given).fields.items() if n in DETAILS}, given.labels
+    )
     images, classes = (list(map(Entry, ids.tolist())) for ids in (image_ids, class_ids))
     detections = detections_of(boxes, given.scores, class_numbers, image_numbers, fields)
     normalised = looks_normalised(boxes)

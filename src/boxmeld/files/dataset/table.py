@@ -11,6 +11,7 @@ from boxmeld.core.columns import Columns
 from boxmeld.core.detections import Detections, columns_of, table_of
 from boxmeld.core.errors import InputError, option
 from boxmeld.core.geometry import UPRIGHT, Geometry
+from boxmeld.files.dataset import outlines
 from boxmeld.files.dataset.shapes import QUADS, XYXY, Shape
 
 if TYPE_CHECKING:
@@ -143,7 +144,8 @@ class BoxTable:
 
     @property
     def fields(self) -> Mapping[str, np.ndarray]:
-        return self.detections.fields
+        fields: Mapping[str, Any] = columns_of(self.detections).fields
+        return fields
 
     @property
     def crowds(self) -> np.ndarray:
@@ -172,9 +174,10 @@ class BoxTable:
                 f"{self.origin}: {reason}, and the size of image {image.name_or_id!r} is unknown; "
                 f"give {option('images')} with a folder of the images or a COCO data set file"
             )
+        fields = outlines.scaled(self.fields, 1 / sizes if normalised else sizes)
         sizes = np.tile(sizes, self.geometry.columns // 2)
         boxes = self.boxes / sizes if normalised else self.boxes * sizes
-        return replace(with_columns(self, boxes=boxes), normalised=normalised)
+        return replace(with_columns(self, boxes=boxes, fields=fields), normalised=normalised)
 
     def image_sizes(self) -> np.ndarray:
         """Each image's width and height, NaN where unknown."""

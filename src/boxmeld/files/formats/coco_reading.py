@@ -147,7 +147,8 @@ def _read_any(path: Path, text: str) -> Parsed:
     records.add(rows, may_name_files=is_list)
     if any(map(attrgetter("iscrowd"), rows)):
         fields[CROWD] = np.fromiter(map(attrgetter("iscrowd"), rows), bool, len(rows))
-    for key in ["id", "area"][: 1 + ("segmentation" in fields)]:  # else it is the box's area
+    has_own_area = "segmentation" in fields or "keypoints" in fields  # else it is the box's
+    for key in ["id", "area"][: 1 + has_own_area]:
         if rows and getattr(rows[0], key) is not None:
             fields[key] = as_objects(list(map(attrgetter(key), rows)))
     if is_list:

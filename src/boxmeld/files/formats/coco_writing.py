@@ -8,9 +8,10 @@ import msgspec
 import polars as pl
 
 from boxmeld.files import storage
-from boxmeld.files.dataset import quads, shapes
+from boxmeld.files.dataset import details, quads, shapes
 from boxmeld.files.dataset.entries import with_ids
 from boxmeld.files.dataset.matching import without_extension
+from boxmeld.files.dataset.outlines import OUTLINES, POINTS
 from boxmeld.files.dataset.table import CROWD, BoxTable, Entry
 from boxmeld.files.formats import cells, contents
 
@@ -82,6 +83,8 @@ def _record(table: BoxTable, image_ids: Sequence[object], class_ids: Sequence[ob
     if table.is_rotated:
         record["rbox"] = list(map(pl.Series, quads.to_rotated(table.boxes).round(6).T))
     for name, column in contents.fields(table).items():
+        if name in (POINTS, OUTLINES) and details.has(table, name):
+            column = details.as_json(table, name)
         if name not in _OWN_KEYS:
             texts = [None if value is None else cells.json_text(value) for value in column]
             record[name] = pl.Series(texts, dtype=pl.String)

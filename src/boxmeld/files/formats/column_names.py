@@ -3,10 +3,11 @@
 import re
 
 from boxmeld.core.errors import InputError
-from boxmeld.files.dataset.shapes import CORNERS, ROLES, shape_in
+from boxmeld.files.dataset.shapes import CORNERS, CXCYWH, ROLES, shape_in
 
-# In a field order: one value to skip, all the rest to skip, and the points of an outline.
-IGNORED, REST, POLYGON = "_", "...", "polygon"
+# In a field order: one value to skip, all the rest to skip, an outline, and keypoints.
+IGNORED, REST, POLYGON, POSE = "_", "...", "polygon", "keypoints"
+WITH_POLYGON, WITH_POSE = ("label", POLYGON), ("label", *CXCYWH, POSE)
 CARRIED = ("track", "difficult", "visibility")  # values of a line that become fields
 
 _NAMES = {
@@ -35,7 +36,7 @@ _NAMES = {
 }
 _ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
 _FIELDS = {"image", "label", "score", *ROLES}
-_WORDS = {IGNORED, REST, POLYGON, *CARRIED}
+_WORDS = {IGNORED, REST, POLYGON, POSE, *CARRIED}
 
 
 def plain(name: str) -> str:
@@ -56,8 +57,13 @@ def parse_fields(text: str) -> tuple[str, ...]:
         if role is None or (role != IGNORED and (role not in _FIELDS | _WORDS or role in fields)):
             raise InputError(f"the field order {text!r} has an unknown or repeated field {word!r}")
         fields.append(role)
-    if REST in fields[:-1] or (POLYGON in fields and fields != ["label", POLYGON]):
-        raise InputError(f"the field order {text!r} must end at ..., or be 'label polygon'")
+    if REST in fields[:-1]:
+        raise InputError(f"the field order {text!r} must end at ...")
+    for order in WITH_POLYGON, WITH_POSE:
+        if order[-1] in fields and tuple(fields) not in (order, (*order, "score")):
+            raise InputError(
+                f"the field order {text!r} must be '{' '.join(order)}', or that and score"
+            )
     if shape_in(fields) is None and POLYGON not in fields:
         raise InputError(
             f"the field order {text!r} needs x1 y1 x2 y2, x y w h or cx cy w h, all in one quote"

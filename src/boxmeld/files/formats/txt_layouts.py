@@ -7,10 +7,8 @@ import numpy as np
 import polars as pl
 
 from boxmeld.core.errors import InputError, option
-from boxmeld.files.dataset import shapes
 from boxmeld.files.dataset.shapes import CORNERS, CXCYWH, XYWH
-from boxmeld.files.formats import cells
-from boxmeld.files.formats.column_names import IGNORED, POLYGON, REST
+from boxmeld.files.formats.column_names import IGNORED, POLYGON, POSE, WITH_POLYGON, WITH_POSE
 from boxmeld.files.formats.rows import Locator, refuse_first
 
 UPRIGHT, ROTATED = ("label", *CXCYWH), ("label", *CORNERS)
@@ -32,6 +30,8 @@ def fields_of(
     path: Path, words: pl.Series, given: Sequence[str] | None, is_sequence: bool, where: Locator
 ) -> tuple[str, ...]:
     """`is_sequence` says that this is one file with commas, whose lines start with their frame."""
+    if given is not None and {POLYGON, POSE} & set(given):
+        return WITH_POSE if POSE in given else WITH_POLYGON  # a line's length shows its score
     if given is not None:
         has_frames = is_sequence and given[0] == IGNORED and "image" not in given
         return ("image", *given[1:]) if has_frames else tuple(given)
@@ -45,10 +45,9 @@ def fields_of(
     elif first[8:9].null_count():
         known = _DOTA[:2]
     elif _has_keypoints(words):
-        has_score = (len(first) - len(UPRIGHT)) % 3 == 1
-        return (*UPRIGHT, *[IGNORED] * (len(first) - 6), "score") if has_score else (*UPRIGHT, REST)
+        return WITH_POSE
     elif _has_polygons(counts.to_numpy()):
-        return "label", POLYGON
+        return WITH_POLYGON
     else:
         known = _YOLO
     if (fields := next((own for own in known if len(own) == len(first)), None)) is None:
@@ -61,8 +60,9 @@ def fields_of(
 
 
 def _has_keypoints(words: pl.Series) -> bool:
-    """Every line has as many, each with a visibility of 0, 1 or 2; or there are COCO's 17."""
-    length = len(words[0])
+    """Lines have none or as many, each with a visibility of 0, 1 or 2; or there are COCO's 17."""
+    length = words.list.len().to_numpy().max()
+    words = words.filter(words.list.len() != len(UPRIGHT) + (length == _COCO_POSE + 1))
     if length < len(UPRIGHT) + 3 or words.list.len().n_unique() > 1:
         return False
     marks = (words.list.get(at).cast(pl.Float64, strict=False) for at in range(7, length, 3))
@@ -81,25 +81,6 @@ def _has_polygons(counts: np.ndarray) -> bool:
         and len(set(counts)) > 1
         and len(set(counts % 2)) == 1
     )
-
-
-def read_polygons(
-    words: pl.Series, where: Locator, decimal: str | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes around polygons, and their scores. A line of four numbers is a box already."""
-    counts = words.list.len().cast(pl.Int64).to_numpy() - 1
-    refuse_first(counts < 4, where, "a polygon needs three points, or a box four numbers")
-    lines, starts = np.arange(len(counts)).repeat(counts), counts.cumsum() - counts
-    flat = pl.DataFrame({"value": words.list.slice(1).explode().drop_nulls()})
-    values = cells.read_numbers(flat, lambda at: where(int(lines[at])), decimal)["value"].to_numpy()
-    has_score = counts % 2 == 1
-    scores = np.where(has_score, values[starts + counts - 1], 1)
-    points = np.delete(values, (starts + counts - 1)[has_score]).reshape(-1, 2)
-    firsts = (counts // 2).cumsum() - counts // 2
-    boxes = np.hstack([np.minimum.reduceat(points, firsts), np.maximum.reduceat(points, firsts)])
-    plain = firsts[counts < 6]
-    boxes[counts < 6] = shapes.to_corners(np.hstack([points[plain], points[plain + 1]]), CXCYWH)
-    return boxes, scores
 
 
 def check_yolo(

@@ -11,8 +11,8 @@ from boxmeld.core.errors import InputError
 from boxmeld.files import storage
 from boxmeld.files.dataset import readings, shapes
 from boxmeld.files.dataset.table import CROWD, BoxTable, Entry, Layout, Reading, detections_of
-from boxmeld.files.formats import cells, txt_layouts
-from boxmeld.files.formats.column_names import CARRIED, IGNORED, POLYGON, REST
+from boxmeld.files.formats import cells, txt_layouts, yolo_details
+from boxmeld.files.formats.column_names import CARRIED, IGNORED, POLYGON, POSE, REST
 from boxmeld.files.formats.rows import Locator, Parsed, refuse_first
 
 CLASS_LIST = "classes.txt"  # where labelling tools keep the names, among the labels
@@ -58,8 +58,9 @@ def read_files(
     numeric = [role for role in by_role.columns if role == "score" or role in shapes.ROLES]
     numbers = cells.read_numbers(by_role.select(numeric), where, decimal)
     shape = shapes.shape_in(fields) or shapes.XYXY
-    if POLYGON in fields:
-        boxes, scores = txt_layouts.read_polygons(words, where, decimal)
+    carried = {role: by_role[role].to_numpy() for role in CARRIED if role in fields}
+    if POLYGON in fields or POSE in fields:
+        boxes, scores, carried = yolo_details.read(words, fields, where, decimal)
     else:
         boxes = cells.read_boxes(numbers, where)
         scores = numbers["score"].to_numpy() if "score" in fields else np.ones(len(boxes))
@@ -77,10 +78,8 @@ def read_files(
     else:
         image_numbers, images = lines["file"].to_numpy(), [Entry(name=f.stem) for f in files]
     class_numbers, classes = cells.read_classes(by_role, where)
-    carried = {role: by_role[role].to_numpy() for role in CARRIED if role in fields}
     if "counts" in fields:  # MOT's labels mark with 0 what is to be ignored
         carried[CROWD] = (by_role["counts"] == "0").to_numpy()
-    unread += ("polygons",) * (POLYGON in fields) + ("keypoints",) * (REST in fields and not given)
     is_guess = is_yolo and fields == txt_layouts.SCORE_LAST
     table = BoxTable(
         str(path),
@@ -113,9 +112,11 @@ def _lines(texts: list[str]) -> pl.DataFrame:
 
 
 def _by_role(path: Path, words: pl.Series, fields: Sequence[str], where: Locator) -> pl.DataFrame:
-    counts, is_open = words.list.len(), fields[-1] in (REST, POLYGON)
-    is_wrong = counts < len(fields) - (fields[-1] == REST) if is_open else counts != len(fields)
+    counts, is_open = words.list.len(), fields[-1] in (REST, POLYGON, POSE)
+    is_wrong = counts < len(fields) - (fields[-1] != POLYGON) if is_open else counts != len(fields)
     advice = f"{len(fields)} ({' '.join(fields)}); {txt_layouts.advice(path)}"
     refuse_first(is_wrong, where, lambda row: f"{counts[row]} values, not {advice}")
-    named = {role: at for at, role in enumerate(fields) if role not in (IGNORED, REST, POLYGON)}
+    named = {
+        role: at for at, role in enumerate(fields) if role not in (IGNORED, REST, POLYGON, POSE)
+    }
     return pl.DataFrame({role: words.list.get(at) for role, at in named.items()})

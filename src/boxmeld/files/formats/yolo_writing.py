@@ -8,9 +8,11 @@ import numpy as np
 
 from boxmeld.core.errors import BoxmeldWarning, InputError
 from boxmeld.files import storage
+from boxmeld.files.dataset import details
 from boxmeld.files.dataset.matching import are_named, last_parts, without_extension
 from boxmeld.files.dataset.table import BoxTable, with_columns
-from boxmeld.files.formats import cells, contents
+from boxmeld.files.formats import cells, contents, yolo_details
+from boxmeld.files.formats.column_names import POLYGON, POSE, WITH_POLYGON, WITH_POSE
 from boxmeld.files.formats.txt_layouts import ROTATED, UPRIGHT
 from boxmeld.files.formats.txt_reading import CLASS_LIST
 
@@ -18,6 +20,9 @@ _LONGEST_LIST = 100_000  # of classes, counting the numbers that none has
 
 
 def write(table: BoxTable, folder: Path, fields: Sequence[str] | None) -> set[str]:
+    for order in WITH_POLYGON, WITH_POSE:  # from other formats only on request
+        is_own = table.layout.format == "yolo" and details.has(table, yolo_details.key_of(order))
+        fields = fields or ((*order, "score") if is_own else None)
     if fields is None:
         tracks = table.fields.get("track")
         tail = ["track"] if tracks is not None and None not in tracks else []
@@ -32,7 +37,11 @@ def write(table: BoxTable, folder: Path, fields: Sequence[str] | None) -> set[st
         is_outside = len(table) < len(clipped)
     labels, names = _numbering(table)
     files = {CLASS_LIST: "\n".join(names)} if names else {}
-    texts = cells.join_by_image(table, fields, labels, "\n")
+    if POLYGON in fields or POSE in fields:
+        texts = yolo_details.texts_by_image(table, fields, labels)
+        fields = *fields, yolo_details.key_of(fields)
+    else:
+        texts = cells.join_by_image(table, fields, labels, "\n")
     for image, text in zip(table.images, texts, strict=True):
         name = without_extension(last_parts(image.name_or_id)) + ".txt"
         storage.check_name(folder, name)

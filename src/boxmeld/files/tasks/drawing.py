@@ -7,9 +7,12 @@ import numpy as np
 from PIL import Image
 
 from boxmeld.core.errors import InputError, option
+from boxmeld.core.fields import KEYPOINTS, MASKS
 from boxmeld.core.tiles import Tiles, as_tiles
+from boxmeld.files.dataset import details
 from boxmeld.files.dataset.aligning import align_on_image, unite_images
 from boxmeld.files.dataset.matching import match_images
+from boxmeld.files.dataset.outlines import OUTLINES, POINTS
 from boxmeld.files.dataset.plain import TableLike, as_table
 from boxmeld.files.dataset.table import BoxTable, Entry, with_columns
 from boxmeld.files.storage import PathLike
@@ -49,7 +52,7 @@ def draw(
     if (grid := as_tiles(tiles)) is not None:
         windows = grid.windows(*map(round, size)) * np.tile(np.divide(photo.size, size), 2)
     panels = [(Path(table.origin).name, table) for table in tables]
-    pooled = Sources(tables)
+    pooled = Sources(details.typed(tables))
     if (annotators := pooled.table.annotators) is not None:
         present = np.unique(annotators.shown[:, 1])
         panels = [(annotators.names[at], pooled.table.take(pooled.numbers == at)) for at in present]
@@ -61,4 +64,11 @@ def draw(
 
 def _on_photo(table: BoxTable, photo: Image.Image) -> BoxTable:
     shares = table.in_units(True, "")
-    return with_columns(shares, boxes=table.geometry.scaled(shares.boxes, np.array(photo.size)))
+    fields = {}
+    if details.has(table, OUTLINES):
+        fields[MASKS] = details.masks_of(table)
+    if details.has(table, POINTS):
+        factors = np.divide(photo.size, 1 if table.normalised else table.image_sizes()[0])
+        fields[KEYPOINTS] = details.keypoints_of(table) * (*factors, 1)
+    boxes = table.geometry.scaled(shares.boxes, np.array(photo.size))
+    return with_columns(shares, boxes=boxes, fields=fields)

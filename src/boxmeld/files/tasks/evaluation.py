@@ -9,15 +9,20 @@ import numpy as np
 
 from boxmeld.core.errors import BoxmeldWarning, InputError, option
 from boxmeld.core.limits import NO_LIMIT
+from boxmeld.core.masks import Masks
 from boxmeld.core.settings import as_choice, as_count
-from boxmeld.files.dataset import shapes
+from boxmeld.files.dataset import details, shapes
 from boxmeld.files.dataset.aligning import align
+from boxmeld.files.dataset.outlines import OUTLINES, POINTS
 from boxmeld.files.dataset.plain import TableLike, as_table
 from boxmeld.files.dataset.table import BoxTable
 
+_POSE_LIMIT, _COCO_KEYPOINTS = 20, 17
 COCO_LIMIT = 100  # boxes of one class in one image
 
 Unlabelled = Literal["refuse", "skip", "background"]
+
+Kind = Literal["boxes", "masks", "keypoints"]
 
 
 class Accuracy(NamedTuple):
@@ -32,10 +37,14 @@ def evaluate(
     predictions: TableLike,
     labels: TableLike,
     *,
+    kind: Kind = "boxes",
     unlabelled: Unlabelled = "refuse",
     max_detections: int | None = None,
 ) -> Accuracy:
     """The figures of pycocotools. A labelled image without predictions counts as missed.
+
+    `kind` is what is compared: "boxes", "masks", or "keypoints" by COCO's OKS, of which 20 count
+    in an image.
 
     `unlabelled` says what to do with predictions on images that `labels` does not have:
     "refuse" them, "skip" them, or take those images as "background", with nothing to find.
@@ -46,9 +55,14 @@ def evaluate(
     truth, (aligned,), images = align_with_labels([predictions], labels, unlabelled)
     if truth.is_rotated:
         raise InputError(f"{truth.origin}: COCO mAP is defined for upright boxes, not rotated")
+    if kind == "keypoints":
+        reason = "OKS needs pixels, but these boxes are normalised"
+        truth, aligned = (table.in_units(False, reason) for table in (truth, aligned))
     if max_detections is not None:
-        return _accuracy(aligned, truth, images, as_count("max_detections", max_detections))
-    return _accuracy(aligned, truth, images, _limit_for(truth))
+        limit = as_count("max_detections", max_detections)
+    else:
+        limit = _POSE_LIMIT if kind == "keypoints" else _limit_for(truth)
+    return _accuracy(aligned, truth, images, limit, as_choice(Kind)("kind", kind))
 
 
 def _limit_for(labels: BoxTable) -> int:
@@ -85,7 +99,9 @@ def align_with_labels(
     return truth, aligned, np.arange(len(counted))
 
 
-def _accuracy(table: BoxTable, labels: BoxTable, images: np.ndarray, limit: int) -> Accuracy:
+def _accuracy(
+    table: BoxTable, labels: BoxTable, images: np.ndarray, limit: int, kind: Kind
+) -> Accuracy:
     """Of aligned tables, on some of their images."""
     # Equal scores go by image id in pycocotools, so the new ids keep the order of the old.
     old_ids = [labels.images[number].id_or_name for number in images]
@@ -95,16 +111,9 @@ def _accuracy(table: BoxTable, labels: BoxTable, images: np.ndarray, limit: int)
     table = table if ids.all() else table.take(ids[table.image_numbers] > 0)
     if len(table) == 0:
         return Accuracy(0.0, 0.0, 0.0)
-    truth = hotcoco.COCO.from_arrays(
-        images=[{"id": id, "width": 0, "height": 0} for id in range(1, len(images) + 1)],
-        categories=[{"id": id + 1, "name": str(id)} for id in range(len(labels.classes))],
-        image_ids=ids[labels.image_numbers],
-        category_ids=labels.class_numbers + 1,
-        boxes=_as_xywh(labels),
-        iscrowd=labels.crowds,
+    run = (
+        _on_boxes(table, labels, ids) if kind == "boxes" else _on_details(table, labels, ids, kind)
     )
-    columns = ids[table.image_numbers], _as_xywh(table), table.scores, table.class_numbers + 1
-    run = hotcoco.COCOeval(truth, truth.load_res(np.column_stack(columns)), "bbox")
     # The other sizes and limits would multiply the work, for figures that nobody is shown.
     run.params.area_rng, run.params.area_rng_lbl = [[0, np.inf]], ["all"]
     run.params.max_dets = [min(limit, max(len(table), COCO_LIMIT))]
@@ -115,6 +124,68 @@ def _accuracy(table: BoxTable, labels: BoxTable, images: np.ndarray, limit: int)
     precision = 100 * precision[:, :, precision[0, 0] >= 0]
     by_threshold = precision.mean((1, 2)) if precision.size else np.zeros(10)
     return Accuracy(float(by_threshold.mean()), float(by_threshold[0]), float(by_threshold[5]))
+
+
+def _on_boxes(table: BoxTable, labels: BoxTable, ids: np.ndarray) -> hotcoco.COCOeval:
+    truth = hotcoco.COCO.from_arrays(
+        images=[{"id": id, "width": 0, "height": 0} for id in range(1, ids.max() + 1)],
+        categories=[{"id": id + 1, "name": str(id)} for id in range(len(labels.classes))],
+        image_ids=ids[labels.image_numbers],
+        category_ids=labels.class_numbers + 1,
+        boxes=_as_xywh(labels),
+        iscrowd=labels.crowds,
+    )
+    columns = ids[table.image_numbers], _as_xywh(table), table.scores, table.class_numbers + 1
+    return hotcoco.COCOeval(truth, truth.load_res(np.column_stack(columns)), "bbox")
+
+
+def _on_details(table: BoxTable, labels: BoxTable, ids: np.ndarray, kind: Kind) -> hotcoco.COCOeval:
+    found, annotations = (_records(own, ids, kind) for own in (table, labels))
+    sizes = {r["image_id"]: r["segmentation"]["size"] for r in annotations if kind == "masks"}
+    for record in found if kind == "masks" else ():
+        size = record["segmentation"]["size"]
+        if sizes.setdefault(record["image_id"], size) != size:
+            image = labels.images[(ids == record["image_id"]).argmax()].name_or_id
+            raise InputError(
+                f"{table.origin}: a mask on image {image!r} is not of that image's size"
+            )
+    shapes_by_id = {id: sizes.get(id, (0, 0)) for id in range(1, ids.max() + 1)}
+    truth = hotcoco.COCO({
+        "images": [{"id": id, "height": h, "width": w} for id, (h, w) in shapes_by_id.items()],
+        "categories": [{"id": id + 1, "name": str(id)} for id in range(len(labels.classes))],
+        "annotations": annotations,
+    })  # fmt: skip
+    return hotcoco.COCOeval(truth, truth.load_res(found), "segm" if kind == "masks" else kind)
+
+
+def _records(table: BoxTable, ids: np.ndarray, kind: Kind) -> list[dict[str, Any]]:
+    if not details.has(table, OUTLINES if kind == "masks" else POINTS):
+        raise InputError(f"{table.origin} has no {kind} in COCO's form")
+    boxes = _as_xywh(table)
+    areas = zip(
+        table.fields.get("area", [None] * len(table)), boxes[:, 2] * boxes[:, 3], strict=True
+    )
+    columns = {
+        "id": range(1, len(table) + 1),
+        "image_id": ids[table.image_numbers].tolist(),
+        "category_id": (table.class_numbers + 1).tolist(),
+        "bbox": boxes.tolist(),
+        "score": table.scores.tolist(),
+        "iscrowd": table.crowds.astype(int).tolist(),
+        "area": [float(of_box if given is None else given) for given, of_box in areas],
+    }
+    if kind == "masks":
+        if None in (masks := Masks(details.masks_of(table)).rle()):
+            raise InputError(f"{table.origin}: {masks.count(None)} of its boxes have no mask")
+        columns["segmentation"] = masks
+    else:
+        if (points := details.keypoints_of(table)).shape[1] != _COCO_KEYPOINTS:
+            raise InputError(
+                f"{table.origin}: OKS needs COCO's 17 keypoints, not {points.shape[1]}"
+            )
+        columns["keypoints"] = points.reshape(len(table), -1).tolist()
+        columns["num_keypoints"] = (points[..., 2] > 0).sum(1).tolist()
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _as_xywh(table: BoxTable) -> np.ndarray:

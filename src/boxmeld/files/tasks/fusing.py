@@ -11,8 +11,9 @@ from boxmeld.core import arrays
 from boxmeld.core.columns import Columns
 from boxmeld.core.detections import Detections, columns_of
 from boxmeld.core.errors import InputError, option
+from boxmeld.core.fields import DETAILS
 from boxmeld.core.geometry import ROTATED
-from boxmeld.files.dataset import quads
+from boxmeld.files.dataset import details, quads
 from boxmeld.files.dataset.aligning import align
 from boxmeld.files.dataset.plain import TableLike, as_table
 from boxmeld.files.dataset.table import (
@@ -52,7 +53,7 @@ def fuse(
                 f"{method.tuned_on.describe()}, so it is for Ensemble, predict or stitch"
             )
         method.tuned_on.check_order([Path(table.origin).name for table in tables])
-    return Sources(tables).fuse(method, max_detections)
+    return Sources(details.typed(tables)).fuse(method, max_detections)
 
 
 class Sources:
@@ -87,7 +88,8 @@ class Sources:
         boxes = quads.from_rotated(merged.boxes) if table.is_rotated else merged.boxes
         if scales is not None:
             boxes = boxes / np.tile(scales, table.geometry.columns // 2)[merged.image_ids]
-        fields = {name: column for name, column in merged.fields.items() if name != ANNOTATOR}
+        fields = details.spelt(columns_of(merged).fields, merged.labels, table)
+        fields.pop(ANNOTATOR, None)
         preamble = {key: own for key, own in table.layout.preamble.items() if key != CANDIDATES}
         layout = replace(table.layout, preamble=preamble)
         fused = replace(table, detections=merged, annotators=None, layout=layout)
@@ -133,7 +135,9 @@ def _concatenated(tables: Sequence[BoxTable]) -> BoxTable:
         raise InputError("either all sources or none must be read with a source column")
     numbers, names = factorize([name for group in groups for name in group.names])
     places = np.split(numbers, np.cumsum([len(group.names) for group in groups], dtype=int))
-    all_fields = dict.fromkeys(name for table in tables for name in table.fields)
+    all_fields = dict.fromkeys(
+        name for table in tables for name in table.fields if name not in DETAILS
+    )
     parts, shown = [], []
     for at, table in enumerate(tables):
         gaps = {n: np.full(len(table), False if n == CROWD else None) for n in all_fields}

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from boxmeld.core.fields import KEYPOINTS, MASKS
 from boxmeld.files.dataset.table import BoxTable
 
 Colours = Mapping[int, tuple[int, ...]]  # by class number
@@ -63,12 +64,25 @@ def _with_boxes(
     if not table.is_rotated:
         corners = corners.clip(1, np.array(panel.size) - 2)
     is_crowd = len(table) > _MOST_BOLD
+    _add_details(pen, panel.size, table, scale, colours)
     for row in reversed(range(len(table))):
         points = [tuple(point) for point in corners[row].tolist()]
         colour = (*colours[table.class_numbers[row]], 220 if is_crowd else 255)
         pen.line([*points, *points[:2]], colour, (1 + (scale >= 1)) if is_crowd else 3, "curve")
     _add_tags(pen, panel.size, table, corners, colours)
     return panel
+
+
+def _add_details(
+    pen: ImageDraw.ImageDraw, size: tuple[int, int], table: BoxTable, scale: float, colours: Colours
+) -> None:
+    for mask, kind in zip(table.fields.get(MASKS, ()), table.class_numbers, strict=False):
+        if mask and (patch := mask.patch().resized(size[::-1])).values.size:
+            shape = Image.fromarray((patch.values > 0.5) * np.uint8(110))
+            pen.bitmap((patch.left, patch.top), shape, colours[kind])
+    for points, kind in zip(table.fields.get(KEYPOINTS, ()), table.class_numbers, strict=False):
+        for x, y in (points[points[:, 2] >= 0.5, :2] * scale).tolist():
+            pen.ellipse((x - 3, y - 3, x + 3, y + 3), colours[kind], _PAPER)
 
 
 def _add_tags(

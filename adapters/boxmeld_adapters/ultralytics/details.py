@@ -1,0 +1,61 @@
+"""The keypoints and masks of the candidates that an ensemble asks for, in the image's pixels."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from ultralytics.utils.ops import scale_coords
+
+from boxmeld.adapting.decoding import Details
+from boxmeld.adapting.prototypes import Axis, soft_masks
+from boxmeld.core import arrays
+from boxmeld.core.detections import Detections
+from boxmeld.core.masks import Size
+from boxmeld_adapters.ultralytics.converting import to_detections
+from boxmeld_adapters.ultralytics.masks import letterbox
+
+
+class Frame(NamedTuple):
+    given: Any  # the network's input
+    shown: Any  # the image with any padding of ours
+    size: Size
+
+
+def _extras(channels: torch.Tensor, anchors: Any, rows: np.ndarray) -> torch.Tensor:
+    return channels[:, arrays.as_tensor(anchors)[rows]].T.float().cpu().contiguous()
+
+
+def _with_confidence(points: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.pad(points, (0, 3 - points.shape[2]), value=1)
+
+
+@torch.inference_mode()
+def keypoints(
+    shape: Sequence[int], channels: torch.Tensor, anchors: Any, frame: Frame, rows: np.ndarray
+) -> Details:
+    points = _extras(channels, anchors, rows).view(len(rows), *shape).nan_to_num(0, 0, 0)
+    return Details(_with_confidence(scale_coords(frame.given, points, frame.shown)).numpy())
+
+
+@torch.inference_mode()
+def masks(
+    prototypes: Any, boxes: Any, channels: torch.Tensor, anchors: Any, frame: Frame, rows: Any
+) -> Details:
+    gain, starts, _ = letterbox(frame.given, frame.shown)
+    sides = zip(prototypes.shape[1:], frame.given, starts, frame.size, strict=True)
+    axes = [
+        Axis.identity(own).at(((np.arange(side) + 0.5) * gain + start) * (own / given))
+        for own, given, start, side in sides
+    ]
+    coefficients, boxes = _extras(channels, anchors, rows).numpy(), arrays.on_host(boxes)[rows]
+    return Details(masks=soft_masks(arrays.on_host(prototypes), coefficients, boxes, axes[::-1]))
+
+
+def of_result(result: Any, size: Size) -> Detections:
+    """A finished result, whose masks are as large as the image that was shown."""
+    points, pixels = result.keypoints, result.masks
+    return to_detections(result).replace(
+        keypoints=_with_confidence(points.data) if points else None,
+        masks=pixels.data[:, : size[0], : size[1]] if pixels else None,
+    )

@@ -1,0 +1,90 @@
+"""mAP of fused masks and keypoints, from files and live, and `fuse`'s speed. Needs BOXMELD_DATA."""
+
+import gzip
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+os.environ.setdefault("YOLO_VERBOSE", "false")
+
+import numpy as np
+from pycocotools import mask as rle
+from ultralytics import YOLO
+
+import boxmeld as bm
+from boxmeld import files
+from harness import DATA, duration, header, race, row, start, times
+
+SOURCES = "yolov8n", "yolov8n_flipped", "yolo11n"
+LABELS = {"keypoints": ("pose", "keypoints"), "masks": ("masks", "masks_158")}
+
+
+def from_files():
+    header("Kind", "Best alone", "YOLOv8n and its mirror", "And YOLO11n", "Those, by NMS")
+    for kind, (folder, name) in LABELS.items():
+        sources = [files.read(DATA / folder / f"{source}.json.gz") for source in SOURCES]
+        labels = files.read(DATA / f"coco/{name}.json.gz")
+        shown = {image.id for source in sources for image in source.images}
+        labels = labels.take(np.array([i.id in shown for i in labels.images])[labels.image_numbers])
+        fused = files.fuse(sources[:2]), files.fuse(sources), files.fuse(sources, bm.NMS(0.7))
+        figures = [files.evaluate(table, labels, kind=kind).mAP for table in (*sources, *fused)]
+        row(kind, *(f"{figure:.1f}" for figure in (max(figures[:3]), *figures[3:])))
+
+
+def live():
+    header("Model", "Kind", "`NMS(0.7)`", "`WBF()`", "With `flip=True`")
+    labels = files.read(DATA / "coco/people.json")
+    for name in ("yolo11n", "yolov8n"):
+        for task, kind in (("pose", "keypoints"), ("seg", "masks")):
+            model, figures = YOLO(DATA / f"models/ultralytics/{name}-{task}.pt"), []
+            model.overrides["classes"] = [0]
+            for method, flip in ((bm.NMS(0.7), False), (bm.WBF(), False), (bm.WBF(), True)):
+                ensemble = bm.Ensemble([model], method, flip, min_score=0.01, batch_size=1)
+                found = files.predict(ensemble, DATA / "coco/people")
+                figures.append(f"{files.evaluate(found, labels, kind=kind).mAP:.1f}")
+            row(f"{name}-{task}", kind, *figures)
+
+
+def plain_script(paths, output):
+    """Has boxmeld's clusters, but decodes with pycocotools and averages in NumPy."""
+    sources = [json.loads(gzip.decompress(path.read_bytes())) for path in paths]
+    keys = "bbox", "score", "category_id", "image_id"
+    tables = [bm.Detections(*([r[key] for r in own] for key in keys), "xywh") for own in sources]
+    fused, members = bm.WBF()(*tables), {}
+    rows = [(number, record) for number, own in enumerate(sources) for record in own]
+    for cluster, (number, record) in zip(fused.clusters.tolist(), rows, strict=True):
+        best = members.setdefault(cluster, {})
+        best[number] = max(best.get(number, record), record, key=lambda r: r["score"])
+    results = []
+    for own in (list(best.values()) for best in members.values()):
+        mean = sum(rle.decode(r["segmentation"]) * np.float32(r["score"]) for r in own)
+        mask = rle.encode((mean > sum(r["score"] for r in own) / 2).astype(np.uint8, order="F"))
+        results.append({**own[0], "segmentation": {**mask, "counts": mask["counts"].decode()}})
+    output.write_text(json.dumps(results))
+
+
+def speed():
+    paths = [DATA / f"masks/{source}.json.gz" for source in SOURCES]
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "fused.json")
+        best = race({
+            "ours": lambda: files.write(files.fuse(list(map(files.read, paths))), output),
+            "plain": lambda: plain_script(paths, output),
+        })  # fmt: skip
+    header("Reading, fusing and writing masks", "A plain script", "Ratio")
+    row(duration(best["ours"]), duration(best["plain"]), times(best["plain"] / best["ours"]))
+
+
+def main():
+    if DATA is None:
+        sys.exit("Set BOXMELD_DATA: accuracy needs real detections and labels.")
+    start("Masks and keypoints", "COCO mAP")
+    for part in (from_files, speed, live):
+        part()
+        print()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+"""Between keypoints and masks as COCO spells them, which tables keep, and as methods take them."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from boxmeld.core.errors import InputError, option
+from boxmeld.core.fields import KEYPOINTS, MASKS, Fields, as_objects
+from boxmeld.core.masks import Mask
+from boxmeld.files.dataset.outlines import OUTLINES, POINTS, as_text, joined, rings_of
+from boxmeld.files.dataset.table import BoxTable, with_columns
+
+_NOMINAL = 1024, 1024  # pixels, on which normalised polygons vote if their image's size is unknown
+
+_STARTS = {POINTS: r"\[\s*[-\d\]]", OUTLINES: r'\[\s*[\[\]]|\{\s*"'}
+_READ = msgspec.json.Decoder(list[float]), msgspec.json.Decoder(list[list[float]] | dict[str, Any])
+
+
+def has(table: BoxTable, key: str) -> bool:
+    """A CSV column of that name may hold anything, so it counts only if it is JSON."""
+    first = next((value for value in table.fields.get(key, ()) if value is not None), None)
+    return isinstance(first, msgspec.Raw) or bool(re.match(_STARTS[key], str(first)))
+
+
+def as_json(table: BoxTable, key: str) -> np.ndarray:
+    """The field as JSON, also where a CSV file gave it as text."""
+    column = table.fields[key]
+    if not any(isinstance(value, str) for value in column):
+        return column
+    _decoded(table, key)  # which refuses any that is not
+    return as_objects([msgspec.Raw(v) if isinstance(v, str) else v for v in column])
+
+
+def _where(table: BoxTable, row: int, key: str) -> str:
+    image = table.images[table.image_numbers[row]].name_or_id
+    return f"{table.origin}: the {key} of a box on image {image!r}"
+
+
+def _decoded(table: BoxTable, key: str) -> list[Any]:
+    values, decode = [], _READ[key == OUTLINES].decode
+    for row, text in enumerate(table.fields[key]):
+        try:
+            values.append(None if text is None else decode(text) or None)
+        except (msgspec.DecodeError, TypeError) as error:
+            raise InputError(f"{_where(table, row, key)}: {error}") from error
+    return values
+
+
+def keypoints_of(table: BoxTable) -> np.ndarray:
+    """(N, K, 3) for the most that a box has. What a box lacks is zeros."""
+    lists = _decoded(table, POINTS)
+    points = np.zeros((len(lists), max(len(own or ()) for own in lists)))
+    for row, own in enumerate(lists):
+        if len(own or ()) % 3:
+            raise InputError(f"{_where(table, row, POINTS)}: needs x, y and a third value for each")
+        points[row, : len(own or ())] = own or ()
+    return points.reshape(len(lists), -1, 3)
+
+
+def masks_of(table: BoxTable) -> np.ndarray:
+    masks = np.full(len(table), None)
+    for row, given in enumerate(_decoded(table, OUTLINES)):
+        size = table.images[table.image_numbers[row]].size
+        if table.normalised and isinstance(given, list):
+            size = size or _NOMINAL
+            given = [np.multiply(own, np.resize(size, len(own))).tolist() for own in given]
+        if size is None and isinstance(given, list):
+            advice = f"give {option('images')} with a folder of the images or a COCO data set file"
+            raise InputError(f"{_where(table, row, OUTLINES)} needs the image's size; {advice}")
+        try:
+            masks[row] = given and Mask.of_coco(given, size and (round(size[1]), round(size[0])))
+        except InputError as error:
+            raise InputError(f"{_where(table, row, OUTLINES)}: {error}") from error
+    return masks
+
+
+def typed(tables: Sequence[BoxTable]) -> list[BoxTable]:
+    """With fields that methods fuse, beside COCO's text. One source alone has nothing to fuse."""
+    if len(tables) == 1 and tables[0].annotators is None:
+        return list(tables)
+    extras: list[dict[str, np.ndarray]] = [{} for _ in tables]
+    counts: dict[int, int] = {}
+    for table, own in zip(tables, extras, strict=True):
+        if has(table, OUTLINES):
+            own[MASKS] = masks_of(table)
+        if has(table, POINTS):
+            own[KEYPOINTS] = keypoints_of(table)
+            for label, count in set(zip(table.class_numbers.tolist(), _counts(table), strict=True)):
+                if count and counts.setdefault(label, count) != count:
+                    kind = table.classes[label].name_or_id
+                    numbers = f"{count} keypoints here, and {counts[label]} elsewhere"
+                    raise InputError(f"{table.origin}: class {kind!r} has {numbers}")
+    for own in extras:
+        if KEYPOINTS in own:
+            missing = max(counts.values(), default=0) - own[KEYPOINTS].shape[1]
+            own[KEYPOINTS] = np.pad(own[KEYPOINTS], ((0, 0), (0, missing), (0, 0)))
+    return [
+        with_columns(t, fields={**t.fields, **own}) for t, own in zip(tables, extras, strict=True)
+    ]
+
+
+def _counts(table: BoxTable) -> list[int]:
+    texts = (
+        text if isinstance(text, str) else bytes(text or b"").decode()
+        for text in table.fields[POINTS]
+    )
+    return [(text.count(",") + 1) // 3 for text in texts]
+
+
+def spelt(fields: Fields, labels: np.ndarray, given: BoxTable | None = None) -> dict[str, Any]:
+    """COCO's text in place of the typed fields. A mask of `given` keeps its spelling."""
+    own: dict[str, Any] = dict(fields)
+    if (points := own.pop(KEYPOINTS, None)) is not None:
+        pairs = zip(given.class_numbers.tolist(), _counts(given), strict=True) if given else ()
+        counts, lists = {label: count for label, count in pairs if count}, []
+        for label, row in zip(labels.tolist(), np.asarray(points, float).round(7), strict=True):
+            values = row[: counts.get(label)].ravel().tolist()
+            lists.append(
+                [v if v % 1 else int(v) for v in values] if row.any() or label in counts else None
+            )
+        own[POINTS] = as_objects([values and as_text(values) for values in lists])
+        if "num_keypoints" in own:
+            own["num_keypoints"] = as_objects((points[..., 2] > 0).sum(1).tolist())
+    if (masks := own.pop(MASKS, None)) is not None:
+        pairs = (
+            zip(map(id, given.fields[MASKS]), given.fields[OUTLINES], strict=True) if given else ()
+        )
+        texts = dict(pairs)
+        own[OUTLINES] = as_objects(
+            [m and (texts.get(id(m)) or as_text(m.to_coco())) for m in masks]
+        )
+        if "area" in own:
+            areas = zip(masks, own["area"], strict=True)
+            own["area"] = as_objects([a if not m or id(m) in texts else m.area for m, a in areas])
+    return own
+
+
+def polygons_of(table: BoxTable) -> list[np.ndarray | None]:
+    """For a normalised table: each mask as one polygon, (K, 2)."""
+    polygons = []
+    for given in _decoded(table, OUTLINES):
+        if isinstance(given, dict):
+            rings = rings_of(Mask.of_coco(given))
+        else:
+            rings = [
+                np.reshape(own[: len(own) // 2 * 2], (-1, 2))
+                for own in given or ()
+                if len(own) >= 6
+            ]
+        polygons.append(joined(rings) if rings else None)
+    return polygons

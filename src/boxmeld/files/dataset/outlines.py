@@ -1,0 +1,70 @@
+"""Polygons and keypoints as lists of numbers, in the unit of their table's boxes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from boxmeld.core.errors import InputError
+from boxmeld.core.fields import as_objects
+from boxmeld.core.masks import Mask
+
+POINTS, OUTLINES = "keypoints", "segmentation"  # fields of JSON text, as in COCO
+
+_TRIED = 100  # points of each ring, in the search for the shortest bridge
+
+
+def as_text(value: object) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(value))
+
+
+def scaled(fields: Mapping[str, np.ndarray], factors: np.ndarray) -> dict[str, np.ndarray]:
+    """`factors` has an x and a y for each row. An RLE has its own size, and stays."""
+    own = dict(fields)
+    for key in own.keys() & {POINTS, OUTLINES}:
+        try:
+            rows = zip(own[key], factors.tolist(), strict=True)
+            own[key] = as_objects([_scaled(key, text, pair) for text, pair in rows])
+        except (msgspec.DecodeError, ValueError) as error:
+            raise InputError(f"the {key} of a box is not in COCO's form: {error}") from error
+    return own
+
+
+def _scaled(key: str, text: Any, pair: list[float]) -> Any:
+    if not isinstance(text, msgspec.Raw) or bytes(memoryview(text)[:1]) != b"[":
+        return text
+
+    def times(values: list[float], factors: list[float]) -> list[float]:
+        products = (np.reshape(values, (-1, len(factors))) * factors).round(10).ravel().tolist()
+        return [value if value % 1 else int(value) for value in products]
+
+    if key == POINTS:
+        return as_text(times(msgspec.json.decode(text, type=list[float]), [*pair, 1]))
+    return as_text([times(own, pair) for own in msgspec.json.decode(text, type=list[list[float]])])
+
+
+def rings_of(mask: Mask) -> list[np.ndarray]:
+    """The outlines of its parts and holes, each (K, 2), in shares of the image."""
+    from contourpy import contour_generator
+
+    patch = mask.patch()
+    lines: Any = contour_generator(z=np.pad(patch.values, 1).astype(float)).lines(0.5)
+    rings = [line[:-1] + np.array([patch.left, patch.top]) - 0.5 for line in lines]
+    return [_corners(ring) / mask.size[::-1] for ring in rings]
+
+
+def _corners(ring: np.ndarray) -> np.ndarray:
+    steps = np.roll(ring, -1, 0) - ring
+    return ring[(steps != np.roll(steps, 1, 0)).any(1)]
+
+
+def joined(rings: list[np.ndarray]) -> np.ndarray:
+    """One polygon, in which a bridge without width leads to each further ring and back."""
+    whole, *others = sorted(rings, key=len, reverse=True)
+    for ring in others:
+        steps = [len(own) // _TRIED + 1 for own in (whole, ring)]
+        gaps = ((whole[:: steps[0], None] - ring[:: steps[1]]) ** 2).sum(2)
+        here, there = np.multiply(np.unravel_index(gaps.argmin(), gaps.shape), steps)
+        whole = np.concatenate([whole[: here + 1], ring[there:], ring[: there + 1], whole[here:]])
+    return whole
