@@ -15,6 +15,7 @@ from ultralytics import YOLO
 
 import boxmeld as bm
 from boxmeld import files
+from boxmeld_adapters.ultralytics import to_detections
 from harness import DATA, duration, header, race, row, start, times
 
 SOURCES = "yolov8n", "yolov8n_flipped", "yolo11n"
@@ -45,6 +46,25 @@ def live():
                 found = files.predict(ensemble, DATA / "coco/people")
                 figures.append(f"{files.evaluate(found, labels, kind=kind).mAP:.1f}")
             row(f"{name}-{task}", kind, *figures)
+
+
+def attached():
+    header("Keypoints in `predict`", "Stock", "`WBF()`")
+    labels = files.read(DATA / "coco/people.json")
+    paths = [DATA / "coco/people" / Path(image.name).name for image in labels.images]
+    for name in ("yolo11n-pose", "yolov8n-pose"):
+        model, figures = YOLO(DATA / f"models/ultralytics/{name}.pt"), []
+        for _ in ("stock", "attached"):
+            tables = []
+            for image, path in zip(labels.images, paths, strict=True):
+                (own,) = model(path, conf=0.01)
+                ids = {"labels": [1] * len(own), "image_ids": [image.id] * len(own)}
+                tables += [to_detections(own).replace(keypoints=own.keypoints.data, **ids)] * bool(
+                    own
+                )
+            figures.append(files.evaluate(bm.Detections.cat(tables), labels, kind="keypoints").mAP)
+            bm.attach(model, bm.WBF())
+        row(name, *(f"{figure:.1f}" for figure in figures))
 
 
 def plain_script(paths, output):
@@ -81,7 +101,7 @@ def main():
     if DATA is None:
         sys.exit("Set BOXMELD_DATA: accuracy needs real detections and labels.")
     start("Masks and keypoints", "COCO mAP")
-    for part in (from_files, speed, live):
+    for part in (from_files, speed, live, attached):
         part()
         print()
 

@@ -7,6 +7,8 @@ import torch
 
 pytest.importorskip("ultralytics")
 
+import math
+
 from ultralytics import YOLO
 from ultralytics.models.yolo.detect import DetectionPredictor
 from ultralytics.utils.nms import non_max_suppression
@@ -119,17 +121,22 @@ def test_obb_nms_on_probiou_keeps_all_that_stock_keeps(yolo):
     assert all(row in found for row in stock)
 
 
-def test_keypoints_follow_the_best_member(yolo):
+def test_keypoints_are_those_of_the_cluster_s_members_fused(yolo):
     model = yolo("pose")
     candidates = model(IMAGES, **KEEP_ALL)[1]
+    bm.attach(model, bm.SoftNMS())
+    for points in model(IMAGES)[1].keypoints.data:
+        assert (candidates.keypoints.data == points).flatten(1).all(1).any()
     bm.attach(model, bm.WBF())
-    fused = model(IMAGES)[1]
-    moved = 0
-    for row, points in zip(fused.boxes.data, fused.keypoints.data, strict=True):
-        member = (candidates.keypoints.data == points).flatten(1).all(1).nonzero()[0, 0]
-        assert torch.equal(candidates.boxes.data[member, 4:], row[4:])
-        moved += not torch.allclose(candidates.boxes.data[member, :4], row[:4], atol=0.01)
-    assert moved > 0
+    fused = model(IMAGES)[1].keypoints.data
+    assert not (candidates.keypoints.data == fused[:, None]).flatten(2).all(2).any(1).all()
+
+    raw = torch.zeros(1, 4 + 1 + 3, 9)
+    raw[0, :, :2] = torch.tensor([[5, 5, 10, 10, 0.8, 2, 2, 1], [5, 5, 10, 10, 0.4, 3, 2, 0.5]]).T
+    head = Head(raw, "pose", 1, Settings(0.25, kpt_shape=(1, 3)))
+    pull = 0.4**2 * 0.5 * math.exp(-1 / 18)
+    rows = head.rows(head.merge(Postprocessor(bm.WBF())))
+    assert rows[0, 0, 6:].tolist() == pytest.approx([2 + pull / (0.8**2 + pull), 2, 0.9])
 
 
 def test_masks_follow_the_best_member(yolo):

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from ultralytics.utils.ops import xyxy2xywh
 
 from boxmeld.adapting import Postprocessor, yolo
 from boxmeld.core import arrays
+from boxmeld.core.columns import Columns
 from boxmeld.core.detections import Detections, columns_of, table_of
 from boxmeld.core.types import Array, Integers
+from boxmeld.fusion.details import fuse_keypoints, members_of
 
 
 class Settings(NamedTuple):
@@ -21,6 +24,7 @@ class Settings(NamedTuple):
     agnostic: bool = False
     multi_label: bool = False
     classes: Sequence[int] | int | None = None
+    kpt_shape: Sequence[int] | None = None
     cut: float | None = None  # a tuned method's, which takes the place of conf and multi_label
 
 
@@ -51,14 +55,29 @@ class Head:
         )
 
     def rows(self, merged: Detections) -> torch.Tensor:
-        """(images, K, 6 + extra): box, score, class, and the best member's extra channels."""
+        """(images, K, 6 + extra): box, score, class, and the extra channels."""
         own = columns_of(merged)
         parts = [own.boxes[:, :4], own.scores[:, None], own.or_zeros(own.labels)[:, None]]
         if self._is_rotated:
             parts.append(own.boxes[:, 4:])
+        elif self._settings.kpt_shape and own.leaders is not None and len(own):
+            parts.append(self._fused_keypoints(own, *self._settings.kpt_shape))
         elif self._raw.shape[1] > self._first_extra:
             parts.append(yolo.channels_at(self._raw[:, self._first_extra :], own))
         return self._by_image(arrays.side_by_side(*parts), own.image_ids)
+
+    def _fused_keypoints(self, merged: Columns, count: int, size: int) -> Array:
+        """From all members. Unlike masks, keypoints gain from that within one model."""
+        given = columns_of(self.candidates)
+        channels = arrays.on_host(yolo.channels_at(self._raw[:, self._first_extra :], given))
+        points = np.ones((len(given), count, 3), np.float32)
+        points[..., :size] = channels.reshape(-1, count, size)
+        is_finite = np.isfinite(channels).all(1)
+        members = members_of(
+            merged, arrays.row_numbers(given.scores), given.scores * given.scores, is_finite
+        )
+        fused = fuse_keypoints(points[members.rows], members, merged)[..., :size]
+        return arrays.placed(fused.reshape(len(merged), -1), merged.boxes)
 
     def anchors(self, merged: Detections) -> torch.Tensor:
         """(images, K): the anchor behind each of `rows`."""

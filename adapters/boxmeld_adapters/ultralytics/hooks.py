@@ -70,6 +70,8 @@ class _Hook(ABC):
             if is_asked_for or (dense := before_top_k(preds, model, args.task)) is None:
                 raise InputError(support.NO_CANDIDATES)
             raw = dense
+        if args.task == "pose":
+            particular["kpt_shape"] = getattr(model, "kpt_shape", None)
         settings = Settings(args.conf, args.iou, args.max_det, cut=postprocessor.cut, **particular)
         return Head(raw, args.task, len(model.names), settings)
 

@@ -45,14 +45,16 @@ def _axes(prototypes: Size, output: Size, is_unpadded: bool) -> list[Axis]:
 def _masks(
     prototypes: Any, coefficients: Any, boxes: Any, size: Any, is_unpadded: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    given = map(arrays.on_host, (prototypes, coefficients, boxes))
-    return dense_masks(*given, _axes(tuple(prototypes.shape[1:]), tuple(size), is_unpadded))  # type: ignore[call-arg, arg-type]
+    prototypes, coefficients, boxes = map(arrays.on_host, (prototypes, coefficients, boxes))
+    axes = _axes(prototypes.shape[1:], tuple(size), is_unpadded)
+    return dense_masks(prototypes, coefficients, boxes, axes)
 
 
 def _result(host: Any, rows: Any, batch: Any, image: Any, path: str, prototypes: Any) -> Results:
-    boxes, masks = rows[:, :6].clone(), None
+    rows, masks = arrays.on_host(rows), None  # after a network, each call of torch is slow
+    boxes = rows[:, :6].copy()
     if len(rows):
-        boxes[:, :4] = ops.scale_boxes(batch.shape[2:], boxes[:, :4], image.shape)
+        ops.scale_boxes(batch.shape[2:], boxes[:, :4], image.shape)
         is_native = host.args.retina_masks
         frame, size = (boxes, image.shape[:2]) if is_native else (rows, batch.shape[2:])
         pixels, filled = _masks(prototypes, rows[:, 6:], frame[:, :4], size, is_native)
@@ -62,7 +64,9 @@ def _result(host: Any, rows: Any, batch: Any, image: Any, path: str, prototypes:
                     pixels[place] = pixels[row]
             boxes, pixels = boxes[filled], pixels[: filled.sum()]
         masks = torch.from_numpy(pixels)
-    return Results(image, path=path, names=host.model.names, boxes=boxes, masks=masks)
+    return Results(
+        image, path=path, names=host.model.names, boxes=torch.from_numpy(boxes), masks=masks
+    )
 
 
 def _for_metrics(
@@ -98,7 +102,9 @@ def _trial() -> tuple[torch.Tensor, torch.Tensor]:
     rng = np.random.default_rng(0)
     corners, rest = rng.uniform(0, 40, (8, 2)), rng.normal(size=(8, 6)) * np.arange(8)[:, None]
     rows = np.hstack([corners, corners + rng.uniform(9, 50, (8, 2)), rest])
-    return torch.tensor(rng.normal(size=(4, 16, 24))).float(), torch.tensor(rows).float()
+    return torch.tensor(rng.normal(size=(16, 24, 4))).float().permute(2, 0, 1), torch.tensor(
+        rows
+    ).float()
 
 
 def _are_alike(ours: torch.Tensor, stocks: torch.Tensor) -> bool:

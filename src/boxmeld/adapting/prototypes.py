@@ -80,6 +80,8 @@ def _decode(
 ) -> None:
     if coefficients.shape != (len(windows), len(prototypes)):
         raise InputError(f"got {coefficients.shape} coefficients for {len(prototypes)} prototypes")
-    reals = (np.ascontiguousarray(own, np.float32) for own in (prototypes, coefficients))
-    is_binary = output[0].itemsize == 1
-    compiled(masking.decode, is_binary)((*reals, windows), *map(tuple, axes), output, is_binary)
+    # A network may leave them with channels last, and a copy would cost more than the masks.
+    prototypes, is_binary = np.asarray(prototypes, np.float32), output[0].itemsize == 1
+    kernel = compiled(masking.decode, is_binary, prototypes.flags.c_contiguous)
+    given = prototypes, np.ascontiguousarray(coefficients, np.float32), windows
+    kernel(given, *map(tuple, axes), output, is_binary)

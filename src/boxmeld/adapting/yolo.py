@@ -119,8 +119,10 @@ def pick(
 
 def channels_at(channels: Array, rows: Columns) -> Array:
     """(N, k): what (images, k, anchors) of a head holds at each row's anchor."""
-    images = 0 if rows.image_ids is None else rows.image_ids
-    return arrays.as_array("raw", channels)[images, :, rows.fields["anchor"]]
+    channels, anchors = arrays.as_array("raw", channels), rows.fields["anchor"]
+    if rows.image_ids is None:  # NumPy and torch order the axes of [0, :, anchors] differently
+        return channels[0].T[anchors]
+    return channels[rows.image_ids, :, anchors]
 
 
 def _pick_with_kernel(

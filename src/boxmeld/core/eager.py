@@ -10,15 +10,16 @@ _R = TypeVar("_R")
 
 
 def eager(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """As `torch.compiler.disable`, which takes a second to import and slows every call."""
+    """As `torch.compiler.disable`, which takes a second to import."""
+    disabled: list[Callable[_P, _R]] = []
 
     @wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if "torch._dynamo" in sys.modules:  # without which nothing is being compiled
-            compiler = sys.modules["torch"].compiler
-            is_new = hasattr(compiler, "is_compiling")
-            if (compiler if is_new else sys.modules["torch._dynamo"]).is_compiling():
-                return compiler.disable(function)(*args, **kwargs)
-        return function(*args, **kwargs)
+        if "torch._dynamo" not in sys.modules:  # without which nothing is being compiled
+            return function(*args, **kwargs)
+        # Asking `is_compiling` would not do: it may pass over this function, and trace the next.
+        if not disabled:
+            disabled.append(sys.modules["torch"].compiler.disable(function))
+        return disabled[0](*args, **kwargs)
 
     return call

@@ -1,6 +1,5 @@
 """Between keypoints and masks as COCO spells them, which tables keep, and as methods take them."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,19 +9,17 @@ import numpy as np
 from boxmeld.core.errors import InputError, option
 from boxmeld.core.fields import KEYPOINTS, MASKS, Fields, as_objects
 from boxmeld.core.masks import Mask
-from boxmeld.files.dataset.outlines import OUTLINES, POINTS, as_text, joined, rings_of
+from boxmeld.files.dataset.outlines import OUTLINES, POINTS, as_text, is_json, joined, rings_of
 from boxmeld.files.dataset.table import BoxTable, with_columns
 
 _NOMINAL = 1024, 1024  # pixels, on which normalised polygons vote if their image's size is unknown
 
-_STARTS = {POINTS: r"\[\s*[-\d\]]", OUTLINES: r'\[\s*[\[\]]|\{\s*"'}
 _READ = msgspec.json.Decoder(list[float]), msgspec.json.Decoder(list[list[float]] | dict[str, Any])
 
 
 def has(table: BoxTable, key: str) -> bool:
-    """A CSV column of that name may hold anything, so it counts only if it is JSON."""
     first = next((value for value in table.fields.get(key, ()) if value is not None), None)
-    return isinstance(first, msgspec.Raw) or bool(re.match(_STARTS[key], str(first)))
+    return is_json(key, first)
 
 
 def as_json(table: BoxTable, key: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Polygons and keypoints as lists of numbers, in the unit of their table's boxes."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,11 +13,19 @@ from boxmeld.core.masks import Mask
 
 POINTS, OUTLINES = "keypoints", "segmentation"  # fields of JSON text, as in COCO
 
+_STARTS = {POINTS: r"\[\s*[-\d\]]", OUTLINES: r'\[\s*[\[\]]|\{\s*"'}
 _TRIED = 100  # points of each ring, in the search for the shortest bridge
 
 
 def as_text(value: object) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(value))
+
+
+def is_json(key: str, value: object) -> bool:
+    """A CSV column of that name may hold anything."""
+    if isinstance(value, str):
+        return re.match(_STARTS[key], value) is not None
+    return isinstance(value, msgspec.Raw)
 
 
 def scaled(fields: Mapping[str, np.ndarray], factors: np.ndarray) -> dict[str, np.ndarray]:
@@ -32,7 +41,7 @@ def scaled(fields: Mapping[str, np.ndarray], factors: np.ndarray) -> dict[str, n
 
 
 def _scaled(key: str, text: Any, pair: list[float]) -> Any:
-    if not isinstance(text, msgspec.Raw) or bytes(memoryview(text)[:1]) != b"[":
+    if not is_json(key, text) or isinstance(msgspec.json.decode(text), dict):
         return text
 
     def times(values: list[float], factors: list[float]) -> list[float]:

@@ -15,33 +15,37 @@ def decode(given: tuple, across: tuple, down: tuple, output: tuple, is_binary: b
     (x_firsts, x_weights), (y_firsts, y_weights) = across, down
     channels, height, width = prototypes.shape
     logits = np.zeros(width + TAPS, np.float32)
-    lines = np.empty((height + TAPS, len(x_firsts)), np.float32)
+    lines = np.empty((4, len(x_firsts)), np.float32)  # the latest rows, already widened
     for mask in range(len(windows)):
         left, top, right, bottom = windows[mask]
         filled[mask] = False
         if right <= left or bottom <= top:
             continue
-        first, last = x_firsts[left], min(x_firsts[right - 1] + TAPS, width)
-        for y in range(y_firsts[top], y_firsts[bottom - 1] + TAPS):
-            sums = logits[first:last]
-            sums[:] = 0
-            for channel in range(channels if y < height else 0):
-                source, factor = prototypes[channel, y, first:last], coefficients[mask, channel]
-                for x in range(len(sums)):
-                    sums[x] += factor * source[x]
-            line, firsts, weights = lines[y], x_firsts[left:right], x_weights[left:right]
-            for x in range(len(firsts)):
-                at = np.uint64(firsts[x])  # unsigned, so that no index is tested for wrapping
-                line[x] = (
-                    weights[x, 0] * logits[at]
-                    + weights[x, 1] * logits[at + np.uint64(1)]
-                    + weights[x, 2] * logits[at + np.uint64(2)]
-                )
-        is_filled = False
+        firsts, weights, is_filled = x_firsts[left:right], x_weights[left:right], False
+        first, last, row = firsts[0], min(firsts[-1] + TAPS, width), y_firsts[top]
+        sums = logits[first:last]
         for y in range(top, bottom):
+            upper = y_firsts[y]
+            while row < upper + TAPS:
+                sums[:] = 0
+                for channel in range(channels if row < height else 0):
+                    source, factor = (
+                        prototypes[channel, row, first:last],
+                        coefficients[mask, channel],
+                    )
+                    for x in range(len(sums)):
+                        sums[x] += factor * source[x]
+                line, row = lines[row & 3], row + 1
+                for x in range(len(firsts)):
+                    at = np.uint64(firsts[x])  # unsigned, so that no index is tested for wrapping
+                    line[x] = (
+                        weights[x, 0] * logits[at]
+                        + weights[x, 1] * logits[at + np.uint64(1)]
+                        + weights[x, 2] * logits[at + np.uint64(2)]
+                    )
             start = starts[mask] + y * strides[mask]
             target, (u, v, w) = out[start + left : start + right], y_weights[y]
-            a, b, c = lines[y_firsts[y]], lines[y_firsts[y] + 1], lines[y_firsts[y] + 2]
+            a, b, c = lines[upper & 3], lines[upper + 1 & 3], lines[upper + 2 & 3]
             for x in range(len(target)):
                 logit = u * a[x] + v * b[x] + w * c[x]
                 is_filled |= logit > 0
