@@ -55,7 +55,9 @@ def test_core_pages(page, repository, tmp_path, monkeypatch):
     run_examples(repository / "docs" / f"{page}.md")
 
 
-@pytest.mark.parametrize("page", ["ultralytics", "torchvision", "ensembles", "tiles"])
+@pytest.mark.parametrize(
+    "page", ["ultralytics", "torchvision", "ensembles", "tiles", "masks-and-keypoints"]
+)
 def test_framework_pages(page, repository, offline):
     run_examples(repository / "docs" / f"{page}.md")
 

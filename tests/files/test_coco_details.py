@@ -93,3 +93,18 @@ def test_bad_details(keys, cause, tmp_path):
     first = data_set(tmp_path / "a.json", keypoints=[1, 2, 2])
     with pytest.raises(bm.InputError, match=cause):
         files.fuse([first, data_set(tmp_path / "b.json", **keys)])
+
+
+def test_results_need_no_bbox(tmp_path):
+    details = [
+        {"segmentation": SQUARE},
+        {"segmentation": {"size": [4, 4], "counts": [5, 2, 9]}},
+        {"keypoints": [3, 4, 1, 0, 0, 0, 7, 9, 1]},
+    ]
+    records = [{"image_id": 1, "category_id": 1, "score": 1, **own} for own in details]
+    (tmp_path / "a.json").write_text(json.dumps(records))
+    assert files.read(tmp_path / "a.json").boxes.tolist() == [
+        [2, 2, 8, 8],
+        [1, 1, 2, 3],
+        [3, 4, 7, 9],
+    ]

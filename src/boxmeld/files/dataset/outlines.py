@@ -9,7 +9,7 @@ import numpy as np
 
 from boxmeld.core.errors import InputError
 from boxmeld.core.fields import as_objects
-from boxmeld.core.masks import Mask
+from boxmeld.core.masks import Mask, library
 
 POINTS, OUTLINES = "keypoints", "segmentation"  # fields of JSON text, as in COCO
 
@@ -51,6 +51,21 @@ def _scaled(key: str, text: Any, pair: list[float]) -> Any:
     if key == POINTS:
         return as_text(times(msgspec.json.decode(text, type=list[float]), [*pair, 1]))
     return as_text([times(own, pair) for own in msgspec.json.decode(text, type=list[list[float]])])
+
+
+def box_around(record: Mapping[str, Any]) -> tuple[float, ...]:
+    """x, y, w, h of its mask, or else of its keypoints. Nothing if it has neither."""
+    if is_json(OUTLINES, text := record.get(OUTLINES)):
+        given = msgspec.json.decode(text, type=list[list[float]] | dict[str, Any])
+        if isinstance(given, dict):
+            return tuple(map(float, library().toBbox(Mask.of_coco(given).to_coco())))
+        points = np.reshape([value for ring in given for value in ring], (-1, 2))
+    elif is_json(POINTS, text := record.get(POINTS)):
+        points = np.reshape(msgspec.json.decode(text, type=list[float]), (-1, 3))
+        points = points[points.any(1), :2]
+    else:
+        return ()
+    return (*points.min(0), *np.ptp(points, axis=0)) if len(points) else (0, 0, 0, 0)
 
 
 def rings_of(mask: Mask) -> list[np.ndarray]:

@@ -16,6 +16,7 @@ from boxmeld.core.errors import InputError
 from boxmeld.core.fields import as_objects
 from boxmeld.files import storage
 from boxmeld.files.dataset import readings, shapes
+from boxmeld.files.dataset.outlines import OUTLINES, POINTS, box_around
 from boxmeld.files.dataset.table import CROWD, BoxTable, Entry, Layout, detections_of
 from boxmeld.files.formats.cells import WHOLE_NUMBER
 from boxmeld.files.formats.rows import Locator, Parsed, complete_scores, known_size, refuse_first
@@ -144,10 +145,12 @@ def _read_any(path: Path, text: str) -> Parsed:
     is_list = isinstance(content, list)
     rows = content if is_list else content.annotations
     records = _Records(lambda row: f"{path}, at ${'' if is_list else '.annotations'}[{row}]")
+    if fields.keys() & {POINTS, OUTLINES}:
+        _complete_boxes(rows, fields, records.where)
     records.add(rows, may_name_files=is_list)
     if any(map(attrgetter("iscrowd"), rows)):
         fields[CROWD] = np.fromiter(map(attrgetter("iscrowd"), rows), bool, len(rows))
-    has_own_area = "segmentation" in fields or "keypoints" in fields  # else it is the box's
+    has_own_area = OUTLINES in fields or POINTS in fields  # else it is the box's
     for key in ["id", "area"][: 1 + has_own_area]:
         if rows and getattr(rows[0], key) is not None:
             fields[key] = as_objects(list(map(attrgetter(key), rows)))
@@ -166,6 +169,16 @@ def _read_any(path: Path, text: str) -> Parsed:
     ]
     layout = Layout("coco-dataset", preamble=preamble)
     return _as_table(path, records, fields, images, classes, layout)
+
+
+def _complete_boxes(rows: Sequence[_Result], fields: dict[str, np.ndarray], where: Locator) -> None:
+    """COCO's results for masks and for keypoints need no bbox."""
+    for at, row in enumerate(rows):
+        if not (row.bbox or row.poly):
+            try:
+                row.bbox = box_around({key: column[at] for key, column in fields.items()})
+            except (msgspec.DecodeError, ValueError) as error:
+                raise InputError(f"{where(at)}: {error}") from error
 
 
 def _decode(text: str) -> tuple[Any, dict[str, np.ndarray]]:
