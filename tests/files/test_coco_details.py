@@ -108,3 +108,14 @@ def test_results_need_no_bbox(tmp_path):
         [1, 1, 2, 3],
         [3, 4, 7, 9],
     ]
+
+
+def test_other_nestings_and_polygons_without_sizes(tmp_path):
+    keys = {"segmentation": SQUARE[0], "keypoints": [[3, 4, 2], [5, 6, 1]]}
+    table = data_set(tmp_path / "a.json", **keys)
+    (own,) = written(files.fuse([table] * 2), tmp_path / "out.json")["annotations"]
+    assert (own["segmentation"], own["keypoints"]) == (SQUARE[0], [3, 4, 2, 5, 6, 1])
+    record = {"image_id": 1, "category_id": 1, "score": 1, "segmentation": SQUARE}
+    (tmp_path / "b.json").write_text(json.dumps([record]))
+    (own,) = written(files.fuse([files.read(tmp_path / "b.json")] * 3), tmp_path / "out.json")
+    assert own["segmentation"] == SQUARE

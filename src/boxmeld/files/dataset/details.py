@@ -1,5 +1,6 @@
 """Between keypoints and masks as COCO spells them, which tables keep, and as methods take them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +10,18 @@ import numpy as np
 from boxmeld.core.errors import InputError, option
 from boxmeld.core.fields import KEYPOINTS, MASKS, Fields, as_objects
 from boxmeld.core.masks import Mask
-from boxmeld.files.dataset.outlines import OUTLINES, POINTS, as_text, is_json, joined, rings_of
+from boxmeld.files.dataset.outlines import (
+    OUTLINES,
+    POINTS,
+    as_text,
+    decoded,
+    is_json,
+    joined,
+    rings_of,
+)
 from boxmeld.files.dataset.table import BoxTable, with_columns
 
 _NOMINAL = 1024, 1024  # pixels, on which normalised polygons vote if their image's size is unknown
-
-_READ = msgspec.json.Decoder(list[float]), msgspec.json.Decoder(list[list[float]] | dict[str, Any])
 
 
 def has(table: BoxTable, key: str) -> bool:
@@ -37,10 +44,10 @@ def _where(table: BoxTable, row: int, key: str) -> str:
 
 
 def _decoded(table: BoxTable, key: str) -> list[Any]:
-    values, decode = [], _READ[key == OUTLINES].decode
+    values = []
     for row, text in enumerate(table.fields[key]):
         try:
-            values.append(None if text is None else decode(text) or None)
+            values.append(None if text is None else decoded(key, text) or None)
         except (msgspec.DecodeError, TypeError) as error:
             raise InputError(f"{_where(table, row, key)}: {error}") from error
     return values
@@ -80,8 +87,9 @@ def typed(tables: Sequence[BoxTable]) -> list[BoxTable]:
         return list(tables)
     extras: list[dict[str, np.ndarray]] = [{} for _ in tables]
     counts: dict[int, int] = {}
+    can_vote = not any(map(_lacks_sizes, tables))  # else each box keeps its best member's mask
     for table, own in zip(tables, extras, strict=True):
-        if has(table, OUTLINES):
+        if has(table, OUTLINES) and can_vote:
             own[MASKS] = masks_of(table)
         if has(table, POINTS):
             own[KEYPOINTS] = keypoints_of(table)
@@ -99,12 +107,19 @@ def typed(tables: Sequence[BoxTable]) -> list[BoxTable]:
     ]
 
 
+def _lacks_sizes(table: BoxTable) -> bool:
+    if table.normalised or not has(table, OUTLINES):
+        return False
+    texts = table.fields[OUTLINES][np.isnan(table.image_sizes()[table.image_numbers, 0])]
+    return any(re.match(r"\[\s*[^\]\s]", _as_string(text)) for text in texts)
+
+
+def _as_string(text: Any) -> str:
+    return text if isinstance(text, str) else bytes(text or b"").decode()
+
+
 def _counts(table: BoxTable) -> list[int]:
-    texts = (
-        text if isinstance(text, str) else bytes(text or b"").decode()
-        for text in table.fields[POINTS]
-    )
-    return [(text.count(",") + 1) // 3 for text in texts]
+    return [(_as_string(text).count(",") + 1) // 3 for text in table.fields[POINTS]]
 
 
 def spelt(fields: Fields, labels: np.ndarray, given: BoxTable | None = None) -> dict[str, Any]:

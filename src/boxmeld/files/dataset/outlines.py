@@ -14,6 +14,10 @@ from boxmeld.core.masks import Mask, library
 POINTS, OUTLINES = "keypoints", "segmentation"  # fields of JSON text, as in COCO
 
 _STARTS = {POINTS: r"\[\s*[-\d\]]", OUTLINES: r'\[\s*[\[\]]|\{\s*"'}
+_READ: dict[str, msgspec.json.Decoder[Any]] = {
+    POINTS: msgspec.json.Decoder(list[float | list[float]]),
+    OUTLINES: msgspec.json.Decoder(list[float | list[float]] | dict[str, Any]),
+}
 _TRIED = 100  # points of each ring, in the search for the shortest bridge
 
 
@@ -26,6 +30,19 @@ def is_json(key: str, value: object) -> bool:
     if isinstance(value, str):
         return re.match(_STARTS[key], value) is not None
     return isinstance(value, msgspec.Raw)
+
+
+def decoded(key: str, text: Any) -> Any:
+    """Flat keypoints, an RLE, or a list of polygons. Tools differ in how deeply they nest them."""
+    values = _READ[key].decode(text)
+    if not isinstance(values, list) or not values:
+        return values
+    rows = [own for own in values if isinstance(own, list)]
+    if 0 < len(rows) < len(values):
+        raise msgspec.DecodeError("it mixes numbers and lists")
+    if key == POINTS:
+        return [value for own in rows for value in own] if rows else values
+    return rows or [values]
 
 
 def scaled(fields: Mapping[str, np.ndarray], factors: np.ndarray) -> dict[str, np.ndarray]:
@@ -41,7 +58,7 @@ def scaled(fields: Mapping[str, np.ndarray], factors: np.ndarray) -> dict[str, n
 
 
 def _scaled(key: str, text: Any, pair: list[float]) -> Any:
-    if not is_json(key, text) or isinstance(msgspec.json.decode(text), dict):
+    if not is_json(key, text) or isinstance(given := decoded(key, text), dict):
         return text
 
     def times(values: list[float], factors: list[float]) -> list[float]:
@@ -49,19 +66,19 @@ def _scaled(key: str, text: Any, pair: list[float]) -> Any:
         return [value if value % 1 else int(value) for value in products]
 
     if key == POINTS:
-        return as_text(times(msgspec.json.decode(text, type=list[float]), [*pair, 1]))
-    return as_text([times(own, pair) for own in msgspec.json.decode(text, type=list[list[float]])])
+        return as_text(times(given, [*pair, 1]))
+    return as_text([times(own, pair) for own in given])
 
 
 def box_around(record: Mapping[str, Any]) -> tuple[float, ...]:
     """x, y, w, h of its mask, or else of its keypoints. Nothing if it has neither."""
-    if is_json(OUTLINES, text := record.get(OUTLINES)):
-        given = msgspec.json.decode(text, type=list[list[float]] | dict[str, Any])
+    if is_json(OUTLINES, text := record.get(OUTLINES, "")):
+        given = decoded(OUTLINES, text)
         if isinstance(given, dict):
             return tuple(map(float, library().toBbox(Mask.of_coco(given).to_coco())))
         points = np.reshape([value for ring in given for value in ring], (-1, 2))
-    elif is_json(POINTS, text := record.get(POINTS)):
-        points = np.reshape(msgspec.json.decode(text, type=list[float]), (-1, 3))
+    elif is_json(POINTS, text := record.get(POINTS, "")):
+        points = np.array(decoded(POINTS, text)).reshape(-1, 3)
         points = points[points.any(1), :2]
     else:
         return ()

@@ -10,6 +10,7 @@ from boxmeld.core.errors import BoxmeldWarning, InputError
 from boxmeld.files import storage
 from boxmeld.files.dataset import details
 from boxmeld.files.dataset.matching import are_named, last_parts, without_extension
+from boxmeld.files.dataset.outlines import OUTLINES, POINTS
 from boxmeld.files.dataset.table import BoxTable, with_columns
 from boxmeld.files.formats import cells, contents, yolo_details
 from boxmeld.files.formats.column_names import POLYGON, POSE, WITH_POLYGON, WITH_POSE
@@ -27,6 +28,8 @@ def write(table: BoxTable, folder: Path, fields: Sequence[str] | None) -> set[st
         tracks = table.fields.get("track")
         tail = ["track"] if tracks is not None and None not in tracks else []
         fields = (*(ROTATED if table.is_rotated else UPRIGHT), "score", *tail)
+    unused = {key for key, word in ((OUTLINES, POLYGON), (POINTS, POSE)) if word not in fields}
+    table = with_columns(table, fields={n: c for n, c in table.fields.items() if n not in unused})
     table = table.in_units(True, "YOLO txt is normalised, but these boxes are in pixels")
     table = table.take(~table.crowds)
     is_outside = False
