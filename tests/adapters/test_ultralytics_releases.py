@@ -86,13 +86,16 @@ def test_validation_and_tracking(name, data_set, runs):
     assert model.track(IMAGES[0], tracker="bytetrack.yaml", conf=0.1)[0].boxes.id is not None
 
 
-@pytest.mark.parametrize("name", ["yolov8n", "yolov8n-obb", *WITH_TWO_HEADS[:1]])
+@pytest.mark.parametrize(
+    "name", ["yolov8n", "yolov8n-obb", "yolov8n-seg", "yolov8n-pose", *WITH_TWO_HEADS[:1]]
+)
 def test_ensemble(name):
     model = seeded(name)
     ensemble = bm.Ensemble([model], bm.NMS(0.7))
     (found,) = ensemble([IMAGES[0]])
     stock = to_detections(model(IMAGES[0][..., ::-1].copy())[0])
     assert found.scores[0] == pytest.approx(float(stock.scores[0]), abs=1e-4)
+    assert (found.masks is not None, found.keypoints is not None) == ("seg" in name, "pose" in name)
     assert len(to_results(found, IMAGES[0], ensemble.class_names)) == len(found)
 
 

@@ -16,7 +16,7 @@ def find_white(image):
     """Its keypoints are the top left and the top right corner."""
     pixels = image[..., 0] > 127
     if (box := Image.fromarray(pixels).getbbox()) is None:
-        return bm.Detections([], [])
+        return bm.Detections([], [], keypoints=[], masks=[])
     sure = [0.9 * (box[1] > 0 and 0 < x < image.shape[1]) for x in box[::2]]
     points = [[box[0], box[1], sure[0]], [box[2], box[1], sure[1]]]
     return bm.Detections([box], [0.8], keypoints=[points], masks=[pixels])

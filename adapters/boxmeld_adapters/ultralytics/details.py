@@ -1,18 +1,20 @@
 """The keypoints and masks of the candidates that an ensemble asks for, in the image's pixels."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from ultralytics.utils.ops import scale_coords
 
-from boxmeld.adapting.decoding import Details
+from boxmeld.adapting.decoding import Decoder, Details
 from boxmeld.adapting.prototypes import Axis, soft_masks
 from boxmeld.core import arrays
 from boxmeld.core.detections import Detections
 from boxmeld.core.masks import Size
 from boxmeld_adapters.ultralytics.converting import to_detections
+from boxmeld_adapters.ultralytics.head import raw_tensor
 from boxmeld_adapters.ultralytics.masks import letterbox
 
 
@@ -20,6 +22,19 @@ class Frame(NamedTuple):
     given: Any  # the network's input
     shown: Any  # the image with any padding of ours
     size: Size
+
+
+def decoder(
+    task: str, network: Any, preds: Any, image: int, found: Detections, *sizes: Any
+) -> Decoder:
+    """For one image of a pose or a segment head's output. `sizes` are those of a `Frame`."""
+    channels = raw_tensor(preds)[image, 4 + len(network.names) :]
+    rest = channels, found.fields["anchor"], Frame(*sizes)
+    if task == "pose":
+        return partial(_keypoints, network.kpt_shape, *rest)
+    prototypes = preds[0][1] if isinstance(preds[0], tuple) else preds[1]
+    prototypes = prototypes[-1] if isinstance(prototypes, tuple) else prototypes  # up to 8.3
+    return partial(_masks, prototypes[image], found.boxes, *rest)
 
 
 def _extras(channels: torch.Tensor, anchors: Any, rows: np.ndarray) -> torch.Tensor:
@@ -31,7 +46,7 @@ def _with_confidence(points: torch.Tensor) -> torch.Tensor:
 
 
 @torch.inference_mode()
-def keypoints(
+def _keypoints(
     shape: Sequence[int], channels: torch.Tensor, anchors: Any, frame: Frame, rows: np.ndarray
 ) -> Details:
     points = _extras(channels, anchors, rows).view(len(rows), *shape).nan_to_num(0, 0, 0)
@@ -39,7 +54,7 @@ def keypoints(
 
 
 @torch.inference_mode()
-def masks(
+def _masks(
     prototypes: Any, boxes: Any, channels: torch.Tensor, anchors: Any, frame: Frame, rows: Any
 ) -> Details:
     gain, starts, _ = letterbox(frame.given, frame.shown)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from functools import partial
 from math import ceil
 from typing import Any
 
@@ -78,18 +77,10 @@ class _Detector:
         for at, found in enumerate(split_images(head.candidates, len(frames))):
             boxes, shape = columns_of(found).boxes, frames[at].shape  # scaled in place
             scale_boxes(batch.shape[2:], boxes, shape, xywh=found.box_format == "rotated")
-            table = found.replace(fields={})
-            extras = raw[at, 4 + len(network.names) :], found.fields["anchor"]
-            frame = details.Frame(batch.shape[2:], shape[:2], sizes[at])
-            if predictor.args.task == "pose":
+            table, frame = found.replace(fields={}), (batch.shape[2:], shape[:2], sizes[at])
+            if (task := predictor.args.task) in ("pose", "segment"):
                 table = with_decoder(
-                    table, partial(details.keypoints, network.kpt_shape, *extras, frame)
-                )
-            elif predictor.args.task == "segment":
-                prototypes = preds[0][1] if isinstance(preds[0], tuple) else preds[1]
-                prototypes = prototypes[-1] if isinstance(prototypes, tuple) else prototypes
-                table = with_decoder(
-                    table, partial(details.masks, prototypes[at], boxes, *extras, frame)
+                    table, details.decoder(task, network, preds, at, found, *frame)
                 )
             tables.append(table)
         return tables

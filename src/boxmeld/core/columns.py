@@ -92,6 +92,7 @@ def join(parts: Sequence[Columns]) -> Columns:
         shown = " and ".join(sorted(f"{name} on {device}" for name, device in kinds))
         raise InputError(f"cannot combine boxes that are {shown}")
     indices = [part.indices for part in parts if part.indices is not None]
+    carried = [part.fields for part in parts]
     return Columns(
         arrays.join([part.boxes for part in parts]),
         arrays.join([part.scores for part in parts]),
@@ -99,9 +100,7 @@ def join(parts: Sequence[Columns]) -> Columns:
         _join_all_or_none("image_ids", [part.image_ids for part in parts]),
         parts[0].geometry,
         gives_tensors,
-        fields.join([p.fields for p in parts], list(map(len, parts)))
-        if any(p.fields for p in parts)
-        else {},
+        fields.join(carried, list(map(len, parts))) if any(carried) else {},
         arrays.join(indices) if len(indices) == len(parts) else None,
     )
 

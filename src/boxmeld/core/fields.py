@@ -38,12 +38,9 @@ def checked(fields: Mapping[str, ArrayLike], boxes: Boxes, as_tensors: bool) -> 
 
 
 def as_keypoints(given: ArrayLike, boxes: Boxes) -> Array:
-    points = arrays.cast(
-        "keypoints",
-        arrays.as_array("keypoints", given),
-        arrays.FLOAT64 if boxes.itemsize == 8 else arrays.FLOAT32,
-        boxes,
-    )
+    dtype = arrays.FLOAT64 if boxes.itemsize == 8 else arrays.FLOAT32
+    points = arrays.cast("keypoints", arrays.as_array("keypoints", given), dtype, boxes)
+    points = points.reshape(0, 0, 3) if points.shape == (0,) else points
     if points.ndim != 3 or points.shape[2] != 3:
         raise InputError(
             f"keypoints must be (N, K, 3): x, y and confidence, not {tuple(points.shape)}"
@@ -85,10 +82,7 @@ def join(parts: Sequence[Fields], lengths: Sequence[int]) -> Fields:
     names = dict.fromkeys(name for part in parts for name in part)
     for name in names.keys() & {*DETAILS, DECODER}:
         like = next(part[name] for part in parts if name in part)
-        parts = [
-            {name: _absent(like, n), **part} if name not in part else part
-            for part, n in zip(parts, lengths, strict=True)
-        ]
+        parts = [{name: _absent(like, n), **own} for own, n in zip(parts, lengths, strict=True)]
     for name in names:
         if not all(name in part for part in parts):
             raise InputError(

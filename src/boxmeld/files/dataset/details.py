@@ -17,6 +17,7 @@ from boxmeld.files.dataset.outlines import (
     decoded,
     is_json,
     joined,
+    plain_numbers,
     rings_of,
 )
 from boxmeld.files.dataset.table import BoxTable, with_columns
@@ -123,31 +124,35 @@ def _counts(table: BoxTable) -> list[int]:
 
 
 def spelt(fields: Fields, labels: np.ndarray, given: BoxTable | None = None) -> dict[str, Any]:
-    """COCO's text in place of the typed fields. A mask of `given` keeps its spelling."""
+    """COCO's text in place of the typed fields, which a method made from those of `given`."""
     own: dict[str, Any] = dict(fields)
     if (points := own.pop(KEYPOINTS, None)) is not None:
-        pairs = zip(given.class_numbers.tolist(), _counts(given), strict=True) if given else ()
-        counts, lists = {label: count for label, count in pairs if count}, []
-        for label, row in zip(labels.tolist(), np.asarray(points, float).round(7), strict=True):
-            values = row[: counts.get(label)].ravel().tolist()
-            lists.append(
-                [v if v % 1 else int(v) for v in values] if row.any() or label in counts else None
-            )
-        own[POINTS] = as_objects([values and as_text(values) for values in lists])
+        own[POINTS] = _keypoints_as_text(np.asarray(points, float), labels, given)
         if "num_keypoints" in own:
             own["num_keypoints"] = as_objects((points[..., 2] > 0).sum(1).tolist())
     if (masks := own.pop(MASKS, None)) is not None:
-        pairs = (
-            zip(map(id, given.fields[MASKS]), given.fields[OUTLINES], strict=True) if given else ()
-        )
-        texts = dict(pairs)
-        own[OUTLINES] = as_objects(
-            [m and (texts.get(id(m)) or as_text(m.to_coco())) for m in masks]
-        )
+        unchanged = {}  # these keep their spelling, such as polygons, and their area
+        if given is not None:
+            unchanged = dict(zip(map(id, given.fields[MASKS]), given.fields[OUTLINES], strict=True))
+        texts = [mask and (unchanged.get(id(mask)) or as_text(mask.to_coco())) for mask in masks]
+        own[OUTLINES] = as_objects(texts)
         if "area" in own:
-            areas = zip(masks, own["area"], strict=True)
-            own["area"] = as_objects([a if not m or id(m) in texts else m.area for m, a in areas])
+            pairs = zip(masks, own["area"], strict=True)
+            areas = [m.area if m and id(m) not in unchanged else area for m, area in pairs]
+            own["area"] = as_objects(areas)
     return own
+
+
+def _keypoints_as_text(
+    points: np.ndarray, labels: np.ndarray, given: BoxTable | None
+) -> np.ndarray:
+    """Each class has as many as in `given`."""
+    pairs = () if given is None else zip(given.class_numbers.tolist(), _counts(given), strict=True)
+    counts, texts = {label: count for label, count in pairs if count}, np.full(len(points), None)
+    for row, (label, own) in enumerate(zip(labels.tolist(), points.round(7), strict=True)):
+        if own.any() or label in counts:
+            texts[row] = as_text(plain_numbers(own[: counts.get(label)]))
+    return texts
 
 
 def polygons_of(table: BoxTable) -> list[np.ndarray | None]:

@@ -25,6 +25,11 @@ def as_text(value: object) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(value))
 
 
+def plain_numbers(values: np.ndarray) -> list[float]:
+    """Flat, and whole ones without a point, as flags of visibility must be."""
+    return [value if value % 1 else int(value) for value in values.ravel().tolist()]
+
+
 def is_json(key: str, value: object) -> bool:
     """A CSV column of that name may hold anything."""
     if isinstance(value, str):
@@ -62,8 +67,7 @@ def _scaled(key: str, text: Any, pair: list[float]) -> Any:
         return text
 
     def times(values: list[float], factors: list[float]) -> list[float]:
-        products = (np.reshape(values, (-1, len(factors))) * factors).round(10).ravel().tolist()
-        return [value if value % 1 else int(value) for value in products]
+        return plain_numbers((np.reshape(values, (-1, len(factors))) * factors).round(10))
 
     if key == POINTS:
         return as_text(times(given, [*pair, 1]))
