@@ -24,6 +24,14 @@ def detector(model: Any) -> Detector:
     return _Detector(model)
 
 
+class _Inputs:
+    """What an R-CNN's heads were given, from which masks and keypoints are made later."""
+
+    def note(self, heads: Any, features: Any, proposals: Any, sizes: Any, targets: Any) -> Any:
+        self.features, self.sizes = features, sizes
+        return heads.forward(features, proposals, sizes, targets)
+
+
 class _Detector:
     def __init__(self, model: Any) -> None:
         owner, self._family = locate(model)
@@ -45,26 +53,18 @@ class _Detector:
         pixels = (torch.from_numpy(image).to(weight.device).permute(2, 0, 1) for image in images)
         dense = torch.contiguous_format
         inputs = [image.to(weight.dtype, memory_format=dense).div_(255) for image in pixels]
-        variant, heads = self._variant(scale, min_score), getattr(self._model, "roi_heads", None)
-        seen: list[Any] = []
-        if has_details := heads is not None and (heads.has_mask() or heads.has_keypoint()):
-            forward = variant.roi_heads.forward
-
-            def noting(features: Any, proposals: Any, given: Any, targets: Any) -> Any:
-                seen.extend((features, given))
-                return forward(features, proposals, given, targets)
-
-            variant.roi_heads.forward = noting
+        heads, seen = getattr(self._model, "roi_heads", None), _Inputs()
+        has_details = heads is not None and (heads.has_mask() or heads.has_keypoint())
         with _evaluating(self._model):
+            variant = self._variant(scale, min_score)
+            if has_details:
+                variant.roi_heads.forward = partial(seen.note, stand_in(variant.roi_heads))
             tables = [to_detections(output) for output in variant(inputs)]
-        if has_details:
-            del variant.roi_heads.forward  # a cycle, which would keep the features alive
-            for at, table in enumerate(tables):
-                own = {name: level[at : at + 1] for name, level in seen[0].items()}
-                frame = images[at].shape[:2], sizes[at]
-                tables[at] = with_decoder(
-                    table, partial(self._decode, heads, own, seen[1][at], table, frame)
-                )
+        for at, table in enumerate(tables) if has_details else ():
+            own = {name: level[at : at + 1] for name, level in seen.features.items()}
+            frame = images[at].shape[:2], sizes[at]
+            decoder = partial(self._decode, heads, own, seen.sizes[at], table, frame)
+            tables[at] = with_decoder(table, decoder)
         return tables
 
     def _decode(self, *arguments: Any) -> Details:
