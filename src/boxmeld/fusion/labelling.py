@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from boxmeld.core import arrays
 from boxmeld.core.columns import Columns
-from boxmeld.fusion.pool import Pool
+from boxmeld.fusion.pool import Pool, votes_of
 
 
 def with_voted_labels(merged: Columns, pool: Pool) -> Columns:
@@ -20,7 +20,7 @@ def with_voted_labels(merged: Columns, pool: Pool) -> Columns:
     if len(rows) == 0:
         return merged
 
-    votes = arrays.on_host(pool.weights)[rows] * arrays.on_host(given.scores)[rows]
+    votes = votes_of(pool)[rows]
     keys = np.stack([arrays.on_host(pool.sources)[rows], labels[rows], clusters[rows]])
     order = np.lexsort((-votes, *keys))
     is_best = _starts(keys[:, order])

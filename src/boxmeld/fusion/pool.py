@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from boxmeld.core import arrays, columns
@@ -138,5 +139,9 @@ def with_details(merged: Columns, pool: Pool) -> Columns:
     """With keypoints and masks fused, if there are any, and several sources."""
     if pool._voter_numbers is None or merged.fields.keys().isdisjoint(DETAILS):
         return merged
-    weights = arrays.on_host(pool.weights) * arrays.on_host(pool._rows.scores)
-    return with_fused_details(merged, pool._rows, pool.sources, weights)
+    return with_fused_details(merged, pool._rows, pool.sources, votes_of(pool))
+
+
+def votes_of(pool: Pool) -> np.ndarray:
+    """Each row's weight × score, on the host."""
+    return arrays.on_host(pool.weights) * arrays.on_host(pool._rows.scores)

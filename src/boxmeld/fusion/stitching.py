@@ -64,8 +64,8 @@ def stitch(
     if method.tuned_on is not None and method.tuned_on.tiles is None:
         raise InputError(f"{method.tuned_on.describe()}, without tiles: tune it with them")
     frames = _as_windows(windows, len(tables), size)
-    given = columns_of(joined := join_images(tables))
-    merged = columns_of(method(joined))
+    given = join_images(tables)
+    merged = columns_of(method(given))
     _check_inside(merged, frames)
     stitched = stitch_windows(merged, frames, size, method.class_agnostic, as_limit(max_detections))
 
@@ -103,9 +103,8 @@ def stitch_windows(
     stitched = bare.carried_to(indices, reals[0], reals[1], arrays.placed(leaders, home))
     if stitched.fields.keys().isdisjoint(DETAILS):
         return stitched
-    weights = (
-        scores / np.sqrt(np.prod(frames[:, 2:] - frames[:, :2], 1))[given[3]]
-    )  # close-ups first
+    spans = np.sqrt(np.prod(frames[:, 2:] - frames[:, :2], 1))
+    weights = scores / spans[arrays.on_host(views)]  # close-ups first
     return with_fused_details(stitched, rows, views, weights, frames)
 
 

@@ -13,7 +13,7 @@ from boxmeld.core.errors import InputError, option
 from boxmeld.core.fields import DECODER, KEYPOINTS, MASKS
 from boxmeld.core.masks import Mask, Patch
 from boxmeld.fusion.details import Members, fuse_keypoints, members_of, vote_on_patches
-from boxmeld.fusion.pool import Pool
+from boxmeld.fusion.pool import Pool, votes_of
 
 _COCO_FLIP = [0, *(side for left in range(1, 17, 2) for side in (left + 1, left))]
 
@@ -50,8 +50,7 @@ def decoded(merged: Columns, pool: Pool, restore: Restore) -> Columns:
     """Masks are patches yet, so that tiles can move them."""
     rows, sources = pool._rows, arrays.on_host(pool.sources)
     offers = np.asarray(rows.fields[DECODER])
-    weights = arrays.on_host(pool.weights) * arrays.on_host(rows.scores)
-    members = members_of(merged, sources, weights, offers != None)  # noqa: E711
+    members = members_of(merged, sources, votes_of(pool), offers != None)  # noqa: E711
     groups: dict[Decoder, list[tuple[int, int]]] = defaultdict(list)
     for at, (decoder, place) in enumerate(offers[members.rows]):
         groups[decoder].append((at, place))
